@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-real bench
+
+demo: .venv/installed
+	$(BIN)/python docs/demo.py
+
+test: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q -n 3
+
+# make test-real URL=http://127.0.0.1:8000
+test-real: .venv/installed-dev
+	LOCUST_LLM_REAL_URL="$(URL)" $(BIN)/pytest -v -s tests/real
+
+# make bench ARGS="--peers DIR --tokenizer DIR"
+bench: .venv/installed-dev
+	$(BIN)/python tests/benchmarks/bench.py $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/installed-dev: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[dev]"
+	touch $@ .venv/installed

@@ -1,0 +1,1 @@
+"""The files behind a profile: YAML, datasets, traces and logs."""

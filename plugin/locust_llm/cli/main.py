@@ -1,0 +1,47 @@
+"""The `locust-llm` command. It imports only the subcommand that was named, to start fast."""
+
+import argparse
+import importlib
+import os
+import sys
+
+from locust_llm_reports.errors import InputError
+from locust_llm_reports.version import VERSION
+
+# Each is a module here with add_arguments(parser) and main(arguments) -> exit code.
+COMMANDS = {
+    "run": "sweep a server and report how it scales",
+    "report": "turn runs or imported results into curves and advice",
+    "profile": "list, show, check, start or fit workload profiles",
+    "web": "open Locust's web UI with the LLM tab",
+    "worker": "generate load for a master on another machine",
+    "simulate": "start a stand-in server",
+    "padding": "estimate the best VLLM_TPU_BUCKET_PADDING_GAP",
+    "mcp": "serve the Model Context Protocol over stdio",
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="locust-llm", description="Find how many users one LLM replica can carry."
+    )
+    parser.add_argument("--version", action="version", version=f"locust-llm {VERSION}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, purpose in COMMANDS.items():
+        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        if sys.argv[1:2] == [name]:
+            module = importlib.import_module(f"locust_llm.cli.{name}")
+            module.add_arguments(command)
+    arguments = parser.parse_args()
+    try:
+        exit_code: int = module.main(arguments)
+        sys.stdout.flush()
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return exit_code

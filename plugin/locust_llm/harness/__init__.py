@@ -1,0 +1,1 @@
+"""Locust glue: users, options, the sweep and its recording."""

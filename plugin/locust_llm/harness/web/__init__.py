@@ -1,0 +1,1 @@
+"""The LLM tab in Locust's web UI."""

@@ -1,0 +1,1 @@
+"""The server under test: its metrics and its process."""

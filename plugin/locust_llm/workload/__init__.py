@@ -1,0 +1,1 @@
+"""What to send and when. Pure: no files, sockets or clocks."""

@@ -1,0 +1,1 @@
+"""From rows to figures, verdicts and advice."""

@@ -1,0 +1,41 @@
+"""The closed list of reasons to doubt a cell, each with its fix."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["valid", "suspect", "invalid"]
+
+_MORE_CORES = "Add generator cores with --processes or more workers, or free the machine."
+FIXES = {
+    "client_lag": _MORE_CORES,
+    "load_not_held": _MORE_CORES,
+    "generator_fault": "Mend the worker or task that is named, and run the cell again.",
+    "thin_evidence": "Raise --duration.",
+    "not_steady": "Raise --warmup, and keep other traffic off the server.",
+    "lengths_off_target": "Use a server that honours ignore_eos, and a context that fits.",
+    "estimated_counts": "Let stream_options and usage through the server and any gateway.",
+    "cache_hits": "Use more prompts, or ask for the hits with shared_prefix.",
+    "buffering": "Turn off response buffering in the proxy, or test the server directly.",
+    "failures": "See the failures by cause and the server's log; stay below this load.",
+    "overloaded": "The server cannot carry this rate. Lower --rate, or add replicas.",
+    "compile_stall": "Run again on the warm server, or raise --warmup.",
+    "counts_disagree": "Keep other traffic off the server, and give every replica's --metrics-url.",
+    "beyond_hardware": "Check --hardware, and repeat the test with unique prompts.",
+}
+
+
+@dataclass(frozen=True)
+class CellWarning:
+    code: str
+    evidence: str  # one sentence, with the numbers
+    severity: Literal["suspect", "invalid"] = "suspect"
+
+    @property
+    def fix(self) -> str:
+        return FIXES[self.code]
+
+
+def verdict_of(warnings: Iterable[CellWarning]) -> Verdict:
+    severities = {warning.severity for warning in warnings}
+    return "invalid" if "invalid" in severities else "suspect" if severities else "valid"
