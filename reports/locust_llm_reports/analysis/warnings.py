@@ -11,6 +11,7 @@ FIXES = {
     "client_lag": _MORE_CORES,
     "load_not_held": _MORE_CORES,
     "generator_fault": "Mend the worker or task that is named, and run the cell again.",
+    "rows_lost": "Restore requests.csv from a copy, or run the cell again.",
     "thin_evidence": "Raise --duration.",
     "not_steady": "Raise --warmup, and keep other traffic off the server.",
     "lengths_off_target": "Use a server that honours ignore_eos, and a context that fits.",
@@ -18,9 +19,11 @@ FIXES = {
     "cache_hits": "Use more prompts, or ask for the hits with shared_prefix.",
     "buffering": "Turn off response buffering in the proxy, or test the server directly.",
     "failures": "See the failures by cause and the server's log; stay below this load.",
-    "overloaded": "The server cannot carry this rate. Lower --rate, or add replicas.",
+    "overloaded": "Lower --rate or add replicas; if the server is meant to hold more, raise "
+    "--max-in-flight.",
     "compile_stall": "Run again on the warm server, or raise --warmup.",
     "counts_disagree": "Keep other traffic off the server, and give every replica's --metrics-url.",
+    "simulator_behind": "Lower the simulator's --time-scale, or give it a core of its own.",
     "beyond_hardware": "Check --hardware, and repeat the test with unique prompts.",
 }
 

@@ -1,0 +1,86 @@
+"""A stretch of time, and how much of each request's work falls inside it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+
+def floats(rows: pd.DataFrame, column: str) -> Floats:
+    return rows[column].to_numpy(np.float64)
+
+
+@dataclass(frozen=True)
+class Window:
+    start: float
+    end: float
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+    def holds(self, times: Floats) -> Flags:
+        return (times >= self.start) & (times < self.end)
+
+    def overlap_s(self, begin: Floats, end: Floats) -> Floats:
+        return np.maximum(0.0, np.minimum(end, self.end) - np.maximum(begin, self.start))
+
+    def split(self, count: int) -> list["Window"]:
+        edges = np.linspace(self.start, self.end, count + 1).tolist()
+        return [Window(edges[index], edges[index + 1]) for index in range(count)]
+
+
+@dataclass(frozen=True)
+class Work:
+    """Amounts, each spread evenly over its own span of time."""
+
+    begin: Floats
+    end: Floats
+    amount: Floats
+
+    def rate(self, window: Window) -> float:
+        span = self.end - self.begin
+        at_once = window.holds(self.begin).astype(np.float64)
+        share = np.divide(window.overlap_s(self.begin, self.end), span, out=at_once, where=span > 0)
+        return float((share * self.amount).sum()) / window.seconds
+
+    @property
+    def typical_span_s(self) -> float:
+        total = self.amount.sum()
+        return float(((self.end - self.begin) * self.amount).sum() / total) if total else 0.0
+
+
+@dataclass(frozen=True)
+class Successes:
+    """The successful requests' work, in the phases that throughput is counted in."""
+
+    requests: Work
+    inputs: Work
+    outputs: Work
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> "Successes":
+        rows = rows.loc[
+            rows["status"] == "ok",
+            ["sent_at", "ttft_ms", "e2e_ms", "input_tokens", "output_tokens"],
+        ].fillna(0)
+        sent = floats(rows, "sent_at")
+        first, end = sent + floats(rows, "ttft_ms") / 1e3, sent + floats(rows, "e2e_ms") / 1e3
+        return cls(
+            Work(sent, end, np.ones(len(rows))),
+            Work(sent, first, floats(rows, "input_tokens")),
+            Work(first, end, floats(rows, "output_tokens")),
+        )
+
+    def over_whole_requests(self, *phases: Work) -> Work:
+        """The same amounts without the rhythm of prefill and decode, which is not chance."""
+        amount = np.sum([phase.amount for phase in phases], axis=0)
+        return Work(self.requests.begin, self.requests.end, amount)
+
+    @property
+    def tokens(self) -> Work:
+        return self.over_whole_requests(self.inputs, self.outputs)
