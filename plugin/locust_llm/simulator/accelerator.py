@@ -1,0 +1,34 @@
+"""How long a step takes on chips that reach their published limits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from locust_llm.simulator.buckets import padded
+from locust_llm.simulator.scheduler import Step
+from locust_llm_reports.analysis import roofline
+from locust_llm_reports.analysis.transformer import Transformer
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    model: Transformer
+    hardware: roofline.Hardware
+    buckets: Sequence[int]
+
+    def step_seconds(self, step: Step) -> float:
+        """The matrix products, which pay for padding, and then attention, which does not."""
+        model, window = self.model, self.model.window
+        matmuls = roofline.seconds(
+            self.hardware,
+            roofline.matmul_flops(model, padded(step.tokens, self.buckets), step.generated),
+            roofline.weight_bytes(model, step.tokens),
+        )
+        # Decodes are summed first: this runs for every generated token.
+        full = sum(step.decodes)
+        sliding = sum([length if length < window else window for length in step.decodes])
+        flops: float = model.full.flops * full + model.sliding.flops * sliding
+        moved: float = model.full.kv_bytes * full + model.sliding.kv_bytes * sliding
+        for start, end in step.chunks:
+            flops += roofline.attention_flops(model, start, end)
+            moved += roofline.kv_bytes(model, end)
+        return matmuls + roofline.seconds(self.hardware, flops, moved)

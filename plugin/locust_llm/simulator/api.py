@@ -1,0 +1,183 @@
+"""The simulator's HTTP endpoints."""
+
+import asyncio
+import hmac
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+from aiohttp import HttpVersion11, web
+from aiohttp.typedefs import Handler
+from prometheus_client import generate_latest
+
+from locust_llm.simulator import wire
+from locust_llm.simulator.engine import Engine
+from locust_llm.simulator.prefix_cache import block_hashes
+from locust_llm.simulator.scheduler import Request
+from locust_llm.simulator.statistics import Statistics
+from locust_llm_reports.version import VERSION
+
+_LARGEST_BODY_BYTES = 32 * 2**20
+_DEFAULT_MAX_TOKENS = 16
+
+
+class _Refusal(Exception):
+    def __init__(self, status: int, kind: str, message: str) -> None:
+        self.status = status
+        self.error = {"message": message, "type": kind, "param": None, "code": status}
+
+
+def _bad_request(message: str) -> _Refusal:
+    return _Refusal(400, "BadRequestError", message)
+
+
+@dataclass(frozen=True)
+class Api:
+    engine: Engine
+    statistics: Statistics
+    model_name: str
+    max_model_len: int
+    time_scale: float
+    prefix_caching: bool
+    api_key: str | None
+
+    def application(self) -> web.Application:
+        @web.middleware
+        async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+            try:
+                self._check_key(request)
+                return await handler(request)
+            except _Refusal as refusal:
+                return web.json_response({"error": refusal.error}, status=refusal.status)
+
+        application = web.Application(middlewares=[guard], client_max_size=_LARGEST_BODY_BYTES)
+        application.add_routes(
+            [
+                web.get("/health", self._health),
+                web.get("/version", self._version),
+                web.get("/metrics", self._metrics),
+                web.get("/v1/models", self._models),
+                web.post("/tokenize", self._tokenize),
+                web.post("/v1/completions", self._complete),
+                web.post("/v1/chat/completions", self._complete),
+            ]
+        )
+        return application
+
+    def _check_key(self, http: web.Request) -> None:
+        if self.api_key and http.path.startswith("/v1"):  # vLLM guards no other path
+            given = http.headers.get("Authorization", "").encode(errors="replace")
+            if not hmac.compare_digest(given, f"Bearer {self.api_key}".encode()):
+                raise _Refusal(401, "AuthenticationError", "Unauthorized")
+
+    async def _health(self, _: web.Request) -> web.Response:
+        return web.Response()
+
+    async def _version(self, _: web.Request) -> web.Response:
+        return web.json_response(
+            {"version": VERSION, "simulated": True, "time_scale": self.time_scale}
+        )
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        page = generate_latest(self.statistics.registry)
+        return web.Response(body=page, content_type="text/plain", charset="utf-8")
+
+    async def _models(self, _: web.Request) -> web.Response:
+        model = {
+            "id": self.model_name,
+            "object": "model",
+            "created": 0,
+            "owned_by": "locust-llm",
+            "max_model_len": self.max_model_len,
+        }
+        return web.json_response({"object": "list", "data": [model]})
+
+    async def _read(self, http: web.Request) -> wire.Body:
+        try:
+            body = msgspec.json.decode(await http.read(), type=wire.Body)
+        except (ValueError, RecursionError) as error:
+            raise _bad_request(str(error)) from None
+        if body.model not in (None, self.model_name):
+            raise _Refusal(404, "NotFoundError", f"There is no model `{body.model}`.")
+        return body
+
+    async def _tokenize(self, http: web.Request) -> web.Response:
+        tokens = [zlib.crc32(word.encode()) >> 14 for word in (await self._read(http)).tokens()]
+        return web.json_response(
+            {"count": len(tokens), "max_model_len": self.max_model_len, "tokens": tokens}
+        )
+
+    def _request(self, body: wire.Body, chat: bool) -> Request:
+        tokens = body.tokens()
+        if not tokens or chat != bool(body.messages):
+            raise _bad_request(f"This endpoint needs `{'messages' if chat else 'prompt'}`.")
+        if (room := self.max_model_len - len(tokens)) < 1:
+            raise _bad_request(
+                f"The prompt has {len(tokens)} tokens, and this model's maximum context length "
+                f"is {self.max_model_len} tokens."
+            )
+        asked = body.max_completion_tokens or body.max_tokens or _DEFAULT_MAX_TOKENS
+        hashes = block_hashes(tokens, body.cache_salt or "") if self.prefix_caching else []
+        return Request(len(tokens), min(asked, room), hashes)
+
+    async def _complete(self, http: web.Request) -> web.StreamResponse:
+        body, chat = await self._read(http), "chat" in http.path
+        request = self._request(body, chat)
+        envelope = wire.Envelope(self.model_name, chat, bool(body.stream))
+        if body.stream:
+            response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+            try:
+                await response.prepare(http)
+            except ConnectionError:
+                return response
+            await self._generate(request, _streamer(http, body, request, envelope))
+            return response
+        await self._generate(request, lambda start, end: None)
+        counts = wire.usage(request.prompt_tokens, request.generated, request.cached_tokens)
+        reply = envelope.whole(wire.words(0, request.generated), counts)
+        return web.Response(body=reply, content_type="application/json")
+
+    async def _generate(self, request: Request, write: Callable[[int, int], None]) -> None:
+        done, sent = asyncio.Event(), 0
+
+        def send(generated: int) -> None:
+            nonlocal sent
+            if generated > sent:
+                write(sent, generated)
+                sent = generated
+                if generated == request.max_tokens:
+                    done.set()
+
+        self.engine.submit(request, send)
+        try:
+            await done.wait()
+        finally:
+            self.engine.abort(request)  # a client that hangs up cancels this task
+
+
+def _streamer(
+    http: web.Request, body: wire.Body, request: Request, envelope: wire.Envelope
+) -> Callable[[int, int], None]:
+    """Writes straight to the socket: waking the handler's task would double a token's cost."""
+    transport, chunked = http.transport, http.version >= HttpVersion11
+    options = body.stream_options
+    with_usage = bool(options and options.include_usage)
+    continuous = bool(options and with_usage and options.continuous_usage_stats)
+
+    def write(start: int, end: int) -> None:
+        text, last = wire.words(start, end), end == request.max_tokens
+        if last or continuous:
+            counts = wire.usage(request.prompt_tokens, end, request.cached_tokens)
+            more = {"usage": counts} if continuous else {}
+            data = envelope.frame(text, "length" if last else None, **more)
+            if last:
+                data += (envelope.usage_frame(counts) if with_usage else b"") + b"data: [DONE]\n\n"
+        else:
+            data = envelope.plain_frame(text)
+        if not start:
+            data = envelope.role_frame() + data
+        if transport and not transport.is_closing():
+            transport.write(b"%x\r\n%b\r\n" % (len(data), data) if chunked else data)
+
+    return write

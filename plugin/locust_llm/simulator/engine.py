@@ -1,0 +1,142 @@
+"""Runs the scheduler against the clock.
+
+Each step starts when the last one was modelled to end, however late the event loop wakes, so
+lateness delays a reply's delivery but never slows the modelled server. It is counted and logged.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from locust_llm.simulator.accelerator import Accelerator
+from locust_llm.simulator.buckets import padded
+from locust_llm.simulator.scheduler import Request, Scheduler, Step
+from locust_llm.simulator.statistics import Statistics
+
+# Past this rate, frames carry several tokens. A reply's first and last are never held back.
+_FRAMES_PER_S = 8000
+_LONGEST_TURN_S = 0.005  # of catching up, before the sockets get a turn
+_LATE_SHARE = 0.1
+_COMPLAIN_EVERY_S = 5.0
+
+
+@dataclass(slots=True)
+class _Reply:
+    send: Callable[[int], None]  # called with the number of tokens generated so far
+    arrived_at: float
+    scheduled_at: float = 0.0
+    first_token_at: float = 0.0
+
+
+class Engine:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        accelerator: Accelerator,
+        statistics: Statistics,
+        time_scale: float,
+        compile_s: float,
+    ) -> None:
+        self._scheduler, self._accelerator, self._statistics = scheduler, accelerator, statistics
+        self._time_scale = time_scale
+        self._compile_s = dict.fromkeys(accelerator.buckets, compile_s)
+        self._loop = asyncio.get_running_loop()
+        self._replies: dict[Request, _Reply] = {}
+        self._arrivals: deque[Request] = deque()  # that the modelled clock has yet to reach
+        self._step: Step | None = None  # in progress until _clock
+        self._clock = self._flushed_at = self._judged_at = self._loop.time()
+        self._late_s = self._modelled_s = 0.0
+        statistics.running.set_function(self._count_running)
+        statistics.waiting.set_function(lambda: len(scheduler.waiting) + len(self._arrivals))
+        statistics.kv_usage.set_function(
+            lambda: scheduler.kv_tokens / scheduler.limits.kv_cache_tokens
+        )
+
+    def submit(self, request: Request, send: Callable[[int], None]) -> None:
+        self._replies[request] = _Reply(send, self._loop.time())
+        self._arrivals.append(request)
+        if self._step is None:
+            self._begin_step()
+            self._loop.call_at(self._clock, self._catch_up)
+
+    def abort(self, request: Request) -> None:
+        if self._replies.pop(request, None):
+            if request in self._arrivals:
+                self._arrivals.remove(request)
+            self._scheduler.abort(request)
+
+    def _count_running(self) -> int:
+        return len(self._scheduler.running) + (len(self._step.finished) if self._step else 0)
+
+    def _catch_up(self) -> None:
+        woke_at = self._loop.time()
+        while self._step:
+            self._end_step(self._step)
+            now = self._loop.time()
+            if now - self._flushed_at >= len(self._scheduler.running) / _FRAMES_PER_S:
+                self._flush(now)
+            self._begin_step()
+            if self._step and (self._clock > now or now - woke_at > _LONGEST_TURN_S):
+                self._loop.call_at(self._clock, self._catch_up)
+                return
+
+    def _flush(self, now: float) -> None:
+        self._flushed_at = now
+        for request in self._scheduler.running:
+            self._replies[request].send(request.generated)
+
+    def _begin_step(self) -> None:
+        scheduler, arrivals = self._scheduler, self._arrivals
+        if not (scheduler.running or scheduler.waiting):
+            if not arrivals:
+                self._step = None
+                return
+            self._clock = max(self._clock, self._replies[arrivals[0]].arrived_at)
+        while arrivals and self._replies[arrivals[0]].arrived_at <= self._clock:
+            scheduler.waiting.append(arrivals.popleft())
+        self._step = step = scheduler.step()
+        for request in step.admitted:
+            self._replies[request].scheduled_at = self._clock
+            if request.block_hashes:
+                self._statistics.cache_queries.inc(request.prompt_tokens)
+                self._statistics.cache_hits.inc(request.cached_tokens or 0)
+        stall_s = self._compile_s.pop(padded(step.tokens, self._accelerator.buckets), 0.0)
+        self._clock += (self._accelerator.step_seconds(step) + stall_s) / self._time_scale
+
+    def _end_step(self, step: Step) -> None:
+        statistics = self._statistics
+        statistics.generation_tokens.inc(step.generated)
+        if step.preemptions:
+            statistics.preemptions.inc(step.preemptions)
+        for request in step.first_tokens:
+            if reply := self._replies.get(request):
+                reply.send(1)
+                reply.first_token_at = self._clock
+                statistics.prompt_tokens.inc(request.prompt_tokens)
+                statistics.ttft.observe(self._clock - reply.arrived_at)
+        for request in step.finished:
+            if reply := self._replies.pop(request, None):
+                reply.send(request.generated)
+                statistics.finished.inc()
+                statistics.e2e.observe(self._clock - reply.arrived_at)
+                statistics.queue.observe(reply.scheduled_at - reply.arrived_at)
+                statistics.prefill.observe(reply.first_token_at - reply.scheduled_at)
+                statistics.decode.observe(self._clock - reply.first_token_at)
+                self._note_lateness(reply)
+
+    def _note_lateness(self, reply: _Reply) -> None:
+        now = self._loop.time()
+        late_s = max(0.0, now - self._clock)
+        self._statistics.late.inc(late_s)
+        self._late_s += late_s
+        self._modelled_s += self._clock - reply.arrived_at
+        if now - self._judged_at > _COMPLAIN_EVERY_S:
+            if self._late_s > _LATE_SHARE * self._modelled_s:
+                logging.warning(
+                    "Cannot keep time: replies took %.0f%% longer than modelled. "
+                    "Lower --time-scale, or free the machine.",
+                    100 * self._late_s / self._modelled_s,
+                )
+            self._judged_at, self._late_s, self._modelled_s = now, 0.0, 0.0
