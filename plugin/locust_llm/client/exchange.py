@@ -1,0 +1,92 @@
+"""One request and its reply, from when it is due until it is a Measurement."""
+
+from time import monotonic
+
+from locust_llm.client.decoder import ReplyDecoder
+from locust_llm.client.frames import Usage
+from locust_llm.workload.request import Request
+from locust_llm_reports.runs.measurement import Measurement
+from locust_llm_reports.runs.writer import one_line
+
+_MESSAGE_LIMIT = 300
+_CHARACTERS_PER_TOKEN = 4
+_LAG_THAT_MATTERS_S = 0.005
+_LAG_THAT_MATTERS_SHARE = 0.02
+
+
+class Exchange:
+    def __init__(self, request: Request, request_id: str, due_at: float | None = None) -> None:
+        self.request, self.request_id = request, request_id
+        self.reply = ReplyDecoder(keep_text=request.needs_text)
+        self.began_at = monotonic()
+        self.due_at = self.began_at if due_at is None else min(due_at, self.began_at)
+        self.sent_at: float | None = None
+        self.ended_at: float | None = None
+        self.connect_s = 0.0
+        self.resent = self.mistimed = self.kernel_stamped = False
+
+    def judge_first_token(self, lag_s: float) -> None:
+        """Call after the read that brought it. A kernel stamp belongs to the last packet read."""
+        if self.reply.frames > 1 or not self.kernel_stamped:
+            ttft_s = (self.reply.first_at or 0.0) - (self.sent_at or 0.0)
+            self.mistimed = lag_s > max(_LAG_THAT_MATTERS_S, _LAG_THAT_MATTERS_SHARE * ttft_s)
+
+    def measurement(self, api_key: str, clock_offset_s: float = 0.0) -> Measurement:
+        request, reply = self.request, self.reply
+        ended_at = self.ended_at or monotonic()
+        sent_at = self.sent_at or ended_at
+
+        def since_sent_ms(at: float | None) -> float | None:
+            return None if at is None else round((at - sent_at) * 1e3, 3)
+
+        status, error = reply.failure or ("ok", "")
+        row = Measurement(
+            request_id=self.request_id,
+            profile=request.profile,
+            turn=request.turn,
+            sent_at=round(sent_at + clock_offset_s, 6),
+            wait_ms=round((sent_at - self.due_at) * 1e3, 3),
+            connect_ms=round(self.connect_s * 1e3, 3),
+            ttft_ms=since_sent_ms(reply.first_at),
+            answer_ms=since_sent_ms(reply.answer_at),
+            e2e_ms=None if reply.failure else since_sent_ms(reply.finished_at),
+            open_ms=since_sent_ms(ended_at) or 0.0,
+            status=status,
+            error=safe_message(error, api_key),
+            http_status=reply.http_status,
+            finish_reason=safe_message(reply.finish_reason, api_key),
+            frames=reply.frames,
+            asked_input_tokens=request.asked_input_tokens,
+            asked_output_tokens=request.max_tokens if request.ignore_eos else None,
+            cacheable_tokens=request.cacheable_tokens,
+            mistimed=self.mistimed,
+            resent=self.resent,
+            repeated=request.repeated,
+        )
+        usage = reply.usage or Usage()
+        row.input_tokens, row.output_tokens = usage.prompt_tokens, usage.completion_tokens
+        if usage.prompt_tokens_details:
+            row.cached_tokens = usage.prompt_tokens_details.cached_tokens
+        if status == "ok" and not (row.input_tokens and row.output_tokens):
+            row.estimated = True
+            row.input_tokens = row.input_tokens or self._estimate_input()
+            row.output_tokens = row.output_tokens or self._estimate_output()
+        return row
+
+    def _estimate_input(self) -> int:
+        body = self.request.body
+        return self.request.asked_input_tokens or (
+            len(str(body.get("messages") or body.get("prompt"))) // _CHARACTERS_PER_TOKEN
+        )
+
+    def _estimate_output(self) -> int:
+        if self.reply.finish_reason == "length" and self.request.max_tokens:
+            return self.request.max_tokens
+        if self.reply.frames > 1:
+            return self.reply.frames
+        return max(1, self.reply.first_text_length // _CHARACTERS_PER_TOKEN)
+
+
+def safe_message(text: str, api_key: str) -> str:
+    """Short, on one line, and without the key, which some servers echo."""
+    return one_line((text.replace(api_key, "***") if api_key else text)[:_MESSAGE_LIMIT])

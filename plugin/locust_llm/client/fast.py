@@ -1,0 +1,170 @@
+"""The default transport. Reads run in gevent's hub, so a user's greenlet wakes once a request."""
+
+from time import monotonic
+from typing import Any
+
+import gevent
+import httptools
+import msgspec
+from gevent.event import Event
+
+from locust_llm.client.exchange import Exchange
+from locust_llm.client.lag import LagMonitor
+from locust_llm.client.target import PATHS, Target, address_of, tls_context
+from locust_llm.client.transport import LINGER_S, UnansweredError
+from locust_llm.client.wire import Wire
+from locust_llm_reports.version import VERSION
+
+_HEADER_LIMIT_BYTES = 128 * 1024
+_READ, _WRITE = 1, 2
+
+
+class FastConnection:
+    def __init__(self, target: Target, lag: LagMonitor) -> None:
+        self._target, self._lag = target, lag
+        self._address = address_of(target.host)
+        self._headers = {
+            "host": self._address.authority,
+            "user-agent": f"locust-llm/{VERSION}",
+            "content-type": "application/json",
+            "accept-encoding": "identity",
+        }
+        if key := target.api_key:
+            self._headers["authorization"] = f"Bearer {key}"
+        self._wire: Wire | None = None
+        self._watchers: list[Any] = []
+        self._reading: _Response | None = None
+        self._unsent = memoryview(b"")
+
+    def perform(self, exchange: Exchange) -> None:
+        reused = self._wire is not None
+        wire = self._wire or self._open(exchange)
+        self._unsent = memoryview(wire.seal(self._encode(exchange)))
+        self._reading = response = _Response(exchange, self._lag)
+        exchange.sent_at = response.at = monotonic()
+        self._write()
+        response.settled.wait()
+        if not response.ended and not exchange.reply.failure:
+            response.settled.clear()  # [DONE] has come, and the body's end should follow
+            response.settled.wait(LINGER_S)
+        self._reading = None
+        exchange.ended_at = response.at
+        if self._unsent or not response.reusable:
+            self.close()
+        if not response.begun:
+            raise UnansweredError(reused)
+        exchange.reply.end(response.at, clean=response.clean or exchange.reply.over)
+
+    def close(self) -> None:
+        for watcher in self._watchers:
+            watcher.stop()
+            watcher.close()
+        if self._wire:
+            self._wire.close()
+        self._wire, self._watchers, self._reading = None, [], None
+
+    def _open(self, exchange: Exchange) -> Wire:
+        tls = tls_context(self._target.ca_pem) if self._address.tls else None
+        began_at = monotonic()
+        try:
+            self._wire = wire = Wire(self._address, tls)
+        finally:
+            exchange.connect_s += monotonic() - began_at
+        loop = gevent.get_hub().loop
+        self._watchers = [loop.io(wire.fileno(), _READ), loop.io(wire.fileno(), _WRITE)]
+        self._watchers[0].start(self._read, wire)
+        return wire
+
+    def _encode(self, exchange: Exchange) -> bytes:
+        request = exchange.request
+        body = msgspec.json.encode(self._target.body(request))
+        headers = self._headers | {name.lower(): text for name, text in request.headers.items()}
+        headers |= {"x-request-id": exchange.request_id, "content-length": str(len(body))}
+        fields = "".join([f"{name}: {text}\r\n" for name, text in headers.items()])
+        path = f"{self._address.prefix}/v1{PATHS[request.endpoint]}"
+        return f"POST {path} HTTP/1.1\r\n{fields}\r\n".encode() + body
+
+    def _write(self) -> None:
+        assert self._wire
+        try:
+            self._unsent = self._unsent[self._wire.send(self._unsent) :]
+        except BlockingIOError:
+            pass
+        except OSError:  # the read that follows finds the server's answer or the break
+            self._watchers[1].stop()
+            return
+        if self._unsent:
+            self._watchers[1].start(self._write)
+        else:
+            self._unsent = memoryview(b"")  # lets go of the prompt
+            self._watchers[1].stop()
+
+    def _read(self, wire: Wire) -> None:
+        response = self._reading
+        try:
+            data = wire.read(response.at if response else 0.0)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = None
+        if data and response and not response.ended:
+            response.take(data, wire)
+        elif data != b"":  # closed, or speaking out of turn
+            if response:
+                response.take_close()
+            self.close()
+
+
+class _Response:
+    """HTTP's framing around one reply. httptools calls the `on_` methods."""
+
+    def __init__(self, exchange: Exchange, lag: LagMonitor) -> None:
+        self._exchange, self._reply, self._lag = exchange, exchange.reply, lag
+        self._parser: Any = httptools.HttpResponseParser(self)
+        self._bodiless_bytes = 0
+        self._sized = self._timed = False
+        self.at = 0.0
+        self.settled = Event()
+        self.begun = self.ended = self.clean = self.reusable = False
+
+    def take(self, data: bytes, wire: Wire) -> None:
+        self.at, self.begun = wire.arrived_at, True
+        self._bodiless_bytes += len(data)
+        reply = self._reply
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self.reusable = False
+            if not self.ended:
+                reply.fail("stream_error", f"the reply is not HTTP: {error}")
+        if self._bodiless_bytes > _HEADER_LIMIT_BYTES:
+            reply.fail("stream_error", f"headers passed {_HEADER_LIMIT_BYTES >> 10} KiB")
+        if not self._timed and reply.first_at is not None:
+            self._timed, self._exchange.kernel_stamped = True, wire.kernel_stamped
+            self._exchange.judge_first_token(self._lag.lag_s())
+        if reply.over or self.ended:
+            self.settled.set()
+
+    def take_close(self) -> None:
+        if not self.ended:
+            self.ended, self.clean = True, self._reply.http_status is not None and not self._sized
+            if not self.clean:
+                self.at = monotonic()
+        self.settled.set()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._sized |= name.lower() in (b"content-length", b"transfer-encoding")
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200 and not self.ended:
+            self._reply.begin(status)
+
+    def on_body(self, body: bytes) -> None:
+        self._bodiless_bytes = 0
+        if not self.ended:
+            self._reply.feed(body, self.at)
+
+    def on_message_complete(self) -> None:
+        if self._reply.http_status is not None:  # not after 100 Continue
+            self.ended = self.clean = True
+            self.reusable = self._parser.should_keep_alive()

@@ -1,0 +1,65 @@
+"""Sends requests over kept-alive connections, as many as are needed, each within its deadline."""
+
+from collections.abc import Callable
+from time import monotonic
+
+import gevent
+
+from locust_llm.client.exchange import Exchange
+from locust_llm.client.fast import FastConnection
+from locust_llm.client.lag import LagMonitor
+from locust_llm.client.target import Target
+from locust_llm.client.transport import Connection, UnansweredError
+
+# A close that comes later than this is the server's answer, not a race with its keep-alive timer.
+_CLOSING_RACE_S = 1.0
+
+
+class Pool:
+    def __init__(self, target: Target) -> None:
+        self.target, self.lag = target, LagMonitor()
+        self._idle: list[Connection] = []
+        self._connection_type: Callable[[Target, LagMonitor], Connection] = FastConnection
+        if target.transport == "openai":
+            from locust_llm.client.sdk import SdkConnection  # slow to import
+
+            self._connection_type = SdkConnection
+
+    def send(self, exchange: Exchange) -> None:
+        """Blocks until the exchange has a status. Being killed makes that `cancelled`."""
+        connection = (
+            self._idle.pop() if self._idle else self._connection_type(self.target, self.lag)
+        )
+        deadline = gevent.Timeout(self.target.timeout_s)
+        try:
+            with deadline:
+                _perform(connection, exchange)
+        except OSError as error:
+            exchange.reply.fail("connect_error", error.strerror or str(error))
+        except BaseException as error:
+            connection.close()
+            exchange.ended_at = None
+            if error is not deadline:
+                exchange.reply.fail("cancelled", "")
+                raise
+            exchange.reply.fail("timeout", f"no end within {self.target.timeout_s:g} s (--timeout)")
+        finally:
+            exchange.ended_at = exchange.ended_at or monotonic()
+        self._idle.append(connection)
+
+    def close(self) -> None:
+        self.lag.close()
+        while self._idle:
+            self._idle.pop().close()
+
+
+def _perform(connection: Connection, exchange: Exchange) -> None:
+    try:
+        connection.perform(exchange)
+    except UnansweredError as error:
+        lost_s = monotonic() - (exchange.sent_at or exchange.began_at)
+        if not error.reused or lost_s > _CLOSING_RACE_S:
+            raise
+        exchange.resent, exchange.sent_at, exchange.ended_at = True, None, None
+        exchange.connect_s += lost_s
+        connection.perform(exchange)

@@ -1,0 +1,129 @@
+"""The openai SDK: it asks preflight's questions, and is the transport that goes through proxies."""
+
+from collections.abc import Callable, Iterator
+from time import monotonic
+from typing import Any
+
+import gevent
+import httpx2
+import openai
+
+from locust_llm.client.exchange import Exchange
+from locust_llm.client.lag import LagMonitor
+from locust_llm.client.target import PATHS, Target, address_of, tls_context
+from locust_llm.client.transport import LINGER_S, UnansweredError
+
+_NO_KEY = "none"  # the SDK insists on one
+
+
+def sdk_client(
+    target: Target, timeout_s: float | None, hooks: dict[str, Callable[..., None]] | None = None
+) -> openai.OpenAI:
+    http = httpx2.Client(
+        # Loading the authorities takes long, and plain HTTP never consults them.
+        verify=tls_context(target.ca_pem) if address_of(target.host).tls else False,
+        trust_env=target.transport == "openai",  # the fast transport takes no proxy
+        event_hooks={"request": [_drop_placeholder_key]},
+    )
+    for event, hook in (hooks or {}).items():
+        http.event_hooks[event].append(hook)
+    return openai.OpenAI(
+        base_url=f"{target.host}/v1",
+        api_key=target.api_key or _NO_KEY,
+        max_retries=0,
+        timeout=timeout_s,
+        http_client=http,
+    )
+
+
+def _drop_placeholder_key(request: httpx2.Request) -> None:
+    if request.headers.get("authorization") == f"Bearer {_NO_KEY}":
+        del request.headers["authorization"]
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """The error, then each that led to it."""
+    for _ in range(16):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+class _ReplyReadError(openai.OpenAIError):
+    """Leaves the SDK once we have the reply: it would read an error's body with no bound."""
+
+
+class SdkConnection:
+    def __init__(self, target: Target, lag: LagMonitor) -> None:
+        self._target, self._lag = target, lag
+        self._client: openai.OpenAI | None = None
+        self._connecting_since: float | None = None
+
+    def perform(self, exchange: Exchange) -> None:
+        hooks: dict[str, Callable[..., None]] = {"request": self._watch, "response": self._read}
+        self._client = self._client or sdk_client(self._target, None, hooks)
+        self._exchange, self._reused = exchange, True
+        request = exchange.request
+        headers = {"Accept-Encoding": "identity", "X-Request-Id": exchange.request_id}
+        try:
+            self._client.post(
+                PATHS[request.endpoint],
+                cast_to=httpx2.Response,
+                body=self._target.body(request),
+                options={"headers": request.headers | headers},
+            )
+        except _ReplyReadError:
+            pass
+        except openai.APIConnectionError as error:
+            cause = [*causes(error)][-1]
+            if not exchange.sent_at:
+                raise ConnectionError(str(cause)) from None
+            if isinstance(cause, OSError) or "disconnected" in str(cause):
+                raise UnansweredError(self._reused) from None
+            exchange.reply.fail("stream_error", f"the reply is not HTTP: {cause}")
+        finally:
+            self._stop_connect_clock()
+
+    def close(self) -> None:
+        if self._client:
+            self._client.close()
+        self._client = None
+
+    def _watch(self, request: httpx2.Request) -> None:
+        request.extensions["trace"] = self._trace
+
+    def _trace(self, step: str, details: dict[str, Any]) -> None:
+        if step.endswith("connect_tcp.started"):
+            self._reused, self._connecting_since = False, monotonic()
+        elif step.endswith("send_request_headers.started") and details["request"].method == b"POST":
+            self._stop_connect_clock()
+            self._exchange.sent_at = monotonic()
+
+    def _stop_connect_clock(self) -> None:
+        if self._connecting_since is not None:
+            self._exchange.connect_s += monotonic() - self._connecting_since
+            self._connecting_since = None
+
+    def _read(self, response: httpx2.Response) -> None:
+        exchange, reply = self._exchange, self._exchange.reply
+        reply.begin(response.status_code)
+        at, clean, chunks = monotonic(), True, response.iter_bytes()
+        try:
+            for count, chunk in enumerate(chunks):
+                at, timed = monotonic(), reply.first_at is not None
+                reply.feed(chunk, at)
+                if not timed and reply.first_at is not None:
+                    exchange.judge_first_token(self._lag.lag_s())
+                if reply.over:
+                    break
+                if count % 256 == 255:
+                    gevent.sleep(1e-6)  # a server that never pauses must not starve the deadline
+            with gevent.Timeout(LINGER_S, False):
+                if not reply.failure:
+                    next(chunks, None)  # the body's end, which frees the connection for reuse
+        except httpx2.HTTPError:
+            at, clean = monotonic(), reply.over
+        exchange.ended_at = at
+        reply.end(at, clean=clean)
+        raise _ReplyReadError

@@ -1,0 +1,80 @@
+"""Where requests go, and in what dialect."""
+
+import functools
+import os
+import re
+import ssl
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote, urlsplit
+
+import msgspec
+
+from locust_llm.workload.request import Request
+from locust_llm_reports.errors import InputError
+
+PATHS = {"chat": "/chat/completions", "completions": "/completions"}
+
+
+class Address(NamedTuple):
+    tls: bool
+    hostname: str
+    port: int
+    authority: str
+    prefix: str
+
+
+class Target(msgspec.Struct, frozen=True, kw_only=True):
+    """Sent to workers, so it names the key's variable and never holds the key."""
+
+    host: str
+    model: str = ""
+    transport: Literal["fast", "openai"] = "fast"
+    timeout_s: float
+    api_key_env: str
+    ca_pem: str | None = None
+    rejected_fields: tuple[str, ...] = ()
+
+    @property
+    def api_key(self) -> str:
+        key = os.environ.get(self.api_key_env, "").strip()
+        if not re.fullmatch(r"[ -~]*", key):
+            raise InputError(
+                f"The key in {self.api_key_env} has characters that a header cannot carry. "
+                "Set it again."
+            )
+        return key
+
+    def body(self, request: Request) -> dict[str, Any]:
+        body = {"model": self.model, "stream": True, "stream_options": {"include_usage": True}}
+        fields: dict[str, Any] = body | request.body
+        if request.max_tokens is not None:
+            renamed = "max_tokens" in self.rejected_fields
+            fields["max_completion_tokens" if renamed else "max_tokens"] = request.max_tokens
+        if request.ignore_eos:
+            fields["ignore_eos"] = True
+        for name in self.rejected_fields:
+            fields.pop(name, None)
+        if not fields["stream"]:
+            fields.pop("stream_options", None)
+        return fields
+
+
+@functools.cache
+def address_of(host: str) -> Address:
+    parts = urlsplit(host)
+    tls = parts.scheme == "https"
+    return Address(
+        tls,
+        parts.hostname or "",
+        parts.port or (443 if tls else 80),
+        parts.netloc.encode("idna").decode(),
+        quote(parts.path, safe="/%:@"),
+    )
+
+
+@functools.cache
+def tls_context(ca_pem: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if ca_pem:
+        context.load_verify_locations(cadata=ca_pem)
+    return context

@@ -1,0 +1,119 @@
+"""A non-blocking socket, plain or TLS, that says when the kernel received what it reads."""
+
+import _socket
+import contextlib
+import ssl
+import struct
+import sys
+from time import monotonic, time
+from typing import Any
+
+from gevent import socket
+
+from locust_llm.client.target import Address
+
+_SO_TIMESTAMPNS = 35
+_HAS_STAMPS = sys.platform == "linux"
+_READ_BYTES = 65536
+_CONNECT_S = 30
+_DNS_KEPT_S = 30
+_TIMESPEC = struct.Struct("ll")
+_resolved: dict[Address, tuple[float, list[Any]]] = {}
+
+
+class Wire:
+    def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
+        self.arrived_at = 0.0
+        self.kernel_stamped = False
+        self._tls: ssl.SSLObject | None = None
+        # TLS runs through memory, so that we still do the reads and get their stamps.
+        self._incoming, self._outgoing = (ssl.MemoryBIO(), ssl.MemoryBIO()) if tls else (None, None)
+        with _connect(address) as connected:
+            connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if _HAS_STAMPS:
+                with contextlib.suppress(OSError):
+                    connected.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+            if tls:
+                self._shake_hands(connected, tls, address.hostname)
+            self._socket = _socket.socket(fileno=connected.detach())
+        self._socket.setblocking(False)
+        self.fileno, self.send, self.close = (
+            self._socket.fileno,
+            self._socket.send,
+            self._socket.close,
+        )
+
+    def _shake_hands(self, connected: socket.socket, tls: ssl.SSLContext, hostname: str) -> None:
+        assert self._incoming and self._outgoing
+        self._tls = tls.wrap_bio(self._incoming, self._outgoing, server_hostname=hostname)
+        while True:
+            try:
+                self._tls.do_handshake()
+            except ssl.SSLWantReadError:
+                connected.sendall(self._outgoing.read())
+                if not (data := connected.recv(_READ_BYTES)):
+                    raise ConnectionError("closed during the TLS handshake") from None
+                self._incoming.write(data)
+            else:
+                connected.sendall(self._outgoing.read())
+                return
+
+    def seal(self, data: bytes) -> bytes:
+        """What to send so that the server reads `data`."""
+        if self._tls is None or self._outgoing is None:
+            return data
+        self._tls.write(data)
+        return self._outgoing.read()
+
+    def read(self, not_before: float) -> bytes | None:
+        """Bytes, perhaps none yet; None once the server has closed. Sets `arrived_at`."""
+        if _HAS_STAMPS:
+            data, stamps, _, _ = self._socket.recvmsg(_READ_BYTES, 64)
+        else:
+            data, stamps = self._socket.recv(_READ_BYTES), []
+        self.arrived_at = now = monotonic()
+        self.kernel_stamped = False
+        if stamps:
+            # The stamp is wall-clock time, so only its age is used. An age that cannot be
+            # true means that the clock was stepped.
+            seconds, nanos = _TIMESPEC.unpack(stamps[0][2])
+            at = now - (time() - seconds - nanos * 1e-9)
+            if not_before - 1e-3 <= at <= now:
+                self.arrived_at, self.kernel_stamped = (at if at > not_before else not_before), True
+        if not data:
+            return None
+        return data if self._tls is None else self._unseal(data)
+
+    def _unseal(self, data: bytes) -> bytes | None:
+        assert self._tls and self._incoming
+        self._incoming.write(data)
+        plain = b""
+        with contextlib.suppress(ssl.SSLWantReadError):
+            while self._incoming.pending:
+                if not (record := self._tls.read(_READ_BYTES)):
+                    # The server said goodbye. Make the socket report it after these bytes.
+                    with contextlib.suppress(OSError):
+                        self._socket.shutdown(socket.SHUT_RD)
+                    return plain or None
+                plain += record
+        return plain
+
+
+def _connect(address: Address) -> socket.socket:
+    expires_at, options = _resolved.get(address, (0.0, []))
+    if monotonic() > expires_at:
+        options = list(socket.getaddrinfo(address.hostname, address.port, 0, socket.SOCK_STREAM))
+        _resolved[address] = (monotonic() + _DNS_KEPT_S, options)
+    failure = OSError("the name has no address")
+    for family, kind, protocol, _, peer in options:
+        with contextlib.ExitStack() as unless_connected:
+            try:
+                connected = unless_connected.enter_context(socket.socket(family, kind, protocol))
+                connected.settimeout(_CONNECT_S)
+                connected.connect(peer)
+            except OSError as error:
+                failure = error
+            else:
+                unless_connected.pop_all()
+                return connected
+    raise failure
