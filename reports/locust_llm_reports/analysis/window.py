@@ -27,7 +27,7 @@ class Window:
         return (times >= self.start) & (times < self.end)
 
     def overlap_s(self, begin: Floats, end: Floats) -> Floats:
-        return np.maximum(0.0, np.minimum(end, self.end) - np.maximum(begin, self.start))
+        return np.asarray(np.minimum(end, self.end) - np.maximum(begin, self.start)).clip(0.0)
 
     def split(self, count: int) -> list["Window"]:
         edges = np.linspace(self.start, self.end, count + 1).tolist()

@@ -28,6 +28,7 @@ class CellRecord(msgspec.Struct, kw_only=True):
     window_start: float | None = None
     window_end: float | None = None
     workers: int = 1
+    dataset_rows_used: int = 0  # by this profile so far, so that a resumed run repeats none
     rows: int = 0  # written to requests.csv
     overloaded: bool = False  # an open loop reached its limit of requests in flight
     users_alive: float = 1.0  # the mean share of the users that were running in the window
