@@ -1,0 +1,160 @@
+"""Starts the server under test, waits until it is healthy, and always stops it."""
+
+import contextlib
+import http.client
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from locust_llm.server.variants import Variant, hide, redacted, secrets_in, variants
+from locust_llm_reports.errors import InputError
+from locust_llm_reports.runs.writer import one_line
+
+__all__ = ["LaunchedServer", "Variant", "launched", "redacted", "variants"]
+
+_POLL_S = 0.25
+_PROBE_TIMEOUT_S = 2.0
+_LINES_SHOWN = 20
+_TAIL_BYTES = 16_384
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+class LaunchedServer:
+    def __init__(self, keeper: "subprocess.Popen[bytes]", log: Path, from_byte: int) -> None:
+        self._keeper, self._log, self._from_byte = keeper, log, from_byte
+        self._exit_code = ""
+
+    def last_lines(self) -> list[str]:
+        with contextlib.suppress(OSError), self._log.open("rb") as file:
+            file.seek(max(self._from_byte, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            lines = _COLOUR.sub("", file.read().decode(errors="replace")).splitlines()
+            return [one_line(line)[:400] for line in lines if line.strip()][-_LINES_SHOWN:]
+        return []
+
+    def obituary(self) -> str | None:
+        """What became of the server, if it has ended."""
+        if self._keeper.poll() is None:
+            return None
+        if self._keeper.stdout:
+            self._exit_code += self._keeper.stdout.read().decode().strip()
+        code = self._exit_code
+        how = f"signal {code[1:]}" if code.startswith("-") else f"exit code {code or 'unknown'}"
+        return f"The launched server ended with {how}. {self.log_ending()}"
+
+    def log_ending(self) -> str:
+        lines = self.last_lines()
+        return "\n  ".join([f"The end of {self._log}:", *lines]) if lines else "It printed nothing."
+
+
+@contextlib.contextmanager
+def launched(
+    variant: Variant,
+    url: str,
+    log: Path,
+    *,
+    timeout_s: float,
+    on_wait: Callable[[float, str], None],
+    api_key: str | None = None,
+    grace_s: float = 30.0,
+) -> Iterator[LaunchedServer]:
+    """`on_wait` gets the seconds so far and the log's last line. `api_key` is kept out of the log,
+    like the values of flags and variables with a secret's name. KILL follows TERM by `grace_s`.
+    """
+    environment = dict(os.environ) | variant.env
+    secrets = [*secrets_in(variant.argv), api_key or ""]
+    for name, value in environment.items():
+        secrets += secrets_in([f"{name}={value}"])
+    _check_can_start(variant, url, environment, secrets)
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        with log.open("ab") as file:
+            from_byte = file.tell()
+    except OSError as error:
+        raise InputError(f"{log} cannot be written: {error.strerror}. Change --out.") from None
+    order = {
+        "argv": variant.argv,
+        "env": variant.env,
+        "log": str(log),
+        "secrets": secrets,
+        "grace_s": grace_s,
+    }
+    # In a session of its own, so that Ctrl-C reaches only us, and finished work is saved first.
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", "locust_llm.server.keeper"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as keeper:
+        assert keeper.stdin
+        try:
+            keeper.stdin.write(json.dumps(order).encode() + b"\n")
+            keeper.stdin.flush()
+            server = LaunchedServer(keeper, log, from_byte)
+            _wait_for_health(server, url, timeout_s, on_wait)
+            yield server
+        finally:
+            keeper.terminate()
+            keeper.wait()
+
+
+def _check_can_start(
+    variant: Variant, url: str, environment: dict[str, str], secrets: list[str]
+) -> None:
+    if os.name != "posix":
+        raise InputError("--launch needs Linux or macOS. Start the server, and give --host.")
+    if not shutil.which(variant.argv[0], path=environment.get("PATH")):
+        hint = " For vLLM on a TPU host, install locust-llm[tpu]." * (variant.argv[0] == "vllm")
+        raise InputError(
+            f"--launch: {hide(variant.argv[0], secrets)!r:.100} is not a program on the PATH. "
+            f"Give its full path.{hint}"
+        )
+    if _is_listening(url):
+        raise InputError(
+            f"Something already answers at {url}, and would be measured in place of the launched "
+            "server. Stop it, or give the command another --port."
+        )
+
+
+def _wait_for_health(
+    server: LaunchedServer, url: str, timeout_s: float, on_wait: Callable[[float, str], None]
+) -> None:
+    began = time.monotonic()
+    while not _is_healthy(url):
+        if obituary := server.obituary():
+            raise InputError(obituary)
+        if (waited_s := time.monotonic() - began) > timeout_s:
+            raise InputError(
+                f"The launched server was not healthy at {url} after {timeout_s:g} s. Check its "
+                f"port, or allow it longer. {server.log_ending()}"
+            )
+        on_wait(waited_s, "".join(server.last_lines()[-1:]))
+        time.sleep(_POLL_S)
+
+
+def _is_listening(url: str) -> bool:
+    parts = urlsplit(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    with contextlib.suppress(OSError):
+        socket.create_connection((parts.hostname, port), _PROBE_TIMEOUT_S).close()
+        return True
+    return False
+
+
+def _is_healthy(url: str) -> bool:
+    parts = urlsplit(url)
+    if parts.scheme == "https":  # vLLM listens only once it is ready; preflight checks the rest
+        return _is_listening(url)
+    connection = http.client.HTTPConnection(parts.netloc, timeout=_PROBE_TIMEOUT_S)
+    with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
+        connection.request("GET", parts.path.rstrip("/").removesuffix("/v1") + "/health")
+        # A server with no /health is as ready as we can tell.
+        return connection.getresponse().status < http.HTTPStatus.INTERNAL_SERVER_ERROR
+    return False

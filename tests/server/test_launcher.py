@@ -1,0 +1,171 @@
+import shlex
+import socket
+import subprocess
+import sys
+
+import psutil
+import pytest
+import requests
+from processes import BIN, free_port, wait_until
+
+from locust_llm.server.launcher import launched, redacted, variants
+from locust_llm_reports.errors import InputError
+
+# Echoes its arguments, ignores TERM, leaves a child that does too, and serves if given a port.
+STUBBORN = """
+import http.server, os, signal, sys, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if not (child := os.fork()):
+    time.sleep(150)
+    os._exit(0)
+print("pids", os.getpid(), child)
+print("\\x1b[32margs", sys.argv[1:], os.environ.get("HF_TOKEN"))
+if "--die" in sys.argv:
+    sys.exit(3)
+if "--port" not in sys.argv:
+    time.sleep(150)
+address = "127.0.0.1", int(sys.argv[-1])
+http.server.HTTPServer(address, http.server.SimpleHTTPRequestHandler).serve_forever()
+"""
+
+
+def stubborn(*words):
+    return shlex.join([sys.executable, "-c", STUBBORN, *map(str, words)])
+
+
+def launch(command, log, **options):
+    (variant,) = variants(command, None)
+    url = variant.url if "--port" in variant.argv else f"http://127.0.0.1:{free_port()}"
+    options = {"timeout_s": 90, "on_wait": lambda *_: None, "grace_s": 0.2, **options}
+    return launched(variant, url, log, **options)
+
+
+def pids(log):
+    return [int(word) for word in log.read_text().splitlines()[0].split()[1:]]
+
+
+def all_gone(log):
+    def gone(pid):
+        try:
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    return wait_until(lambda: all(map(gone, pids(log))), seconds=20)
+
+
+def test_a_value_fills_its_placeholder_as_one_word_or_else_sets_a_variable():
+    command = "A=1 serve --seqs={N} \\\n --config '{\"n\": {N}}' $(date)"
+    _, filled = variants(command, "N=1, 2; rm x")
+    assert filled.argv == ["serve", "--seqs=2; rm x", "--config", '{"n": 2; rm x}', "$(date)"]
+    assert (filled.name, filled.env) == ("N=2; rm x", {"A": "1"})
+    assert [v.env for v in variants("GAP=9 serve", "GAP=0,256")] == [{"GAP": "0"}, {"GAP": "256"}]
+
+
+@pytest.mark.parametrize(
+    ("flags", "url"),
+    [
+        ("", "http://127.0.0.1:8000"),
+        ("--port 81 --host 0.0.0.0", "http://127.0.0.1:81"),
+        ("--host=::1 --port=82", "http://[::1]:82"),
+    ],
+)
+def test_the_url_comes_from_the_command(flags, url):
+    assert variants(f"vllm serve model {flags}", None)[0].url == url
+
+
+@pytest.mark.parametrize(
+    ("command", "vary", "message"),
+    [
+        ("serve 'open", None, "No closing quotation"),
+        ("A=1", None, "names no program"),
+        ("serve --seqs {SEQS}", "SEQ=1,2", "nothing fills {SEQS}"),
+        ("serve", "1,2", "--vary"),
+        ("serve", "N=1,,2", "--vary"),
+        ("serve", "N=1,1", "twice"),
+        ("serve", "API_KEY=a,b", "secret"),
+    ],
+)
+def test_a_bad_command_or_variation_is_named(command, vary, message):
+    with pytest.raises(InputError, match=message):
+        variants(command, vary)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "serve --api-key sesame1 sesame2 --max-tokens 8",
+        "serve --api_key=sesame --max-tokens 8",
+        "HF_TOKEN=sesame serve --max-tokens 8",
+        "docker run -e VLLM_API_KEY=sesame image --max-tokens 8",
+        "sh -c 'serve --api-key \"sesame\" --max-tokens 8'",
+    ],
+)
+def test_a_saved_command_holds_no_secret(command):
+    assert "sesame" not in redacted(command) and "--max-tokens 8" in redacted(command)
+
+
+def test_the_simulator_is_started_awaited_and_stopped(tmp_path):
+    port, waits = free_port(), []
+    command = shlex.join([str(BIN / "locust-llm"), "simulate", "--port", str(port)])
+    with launch(command, tmp_path / "log", on_wait=lambda *wait: waits.append(wait)) as server:
+        assert requests.get(f"http://127.0.0.1:{port}/health").ok
+        assert server.obituary() is None and waits
+    assert "Simulating" in (tmp_path / "log").read_text()
+    with pytest.raises(requests.ConnectionError):
+        requests.get(f"http://127.0.0.1:{port}/health")
+
+
+def test_an_interrupt_ends_the_whole_group_and_the_log_holds_no_key(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "sesame-hub")
+    command = stubborn("sesame-own", "--api-key", "sesame-flag", "--port", free_port())
+    log = tmp_path / "log"
+    with pytest.raises(KeyboardInterrupt), launch(command, log, api_key="sesame-own"):
+        raise KeyboardInterrupt
+    assert all_gone(log)
+    assert "--api-key" in log.read_text() and "sesame" not in log.read_text()
+
+
+def test_a_server_that_dies_shows_the_end_of_its_log(tmp_path):
+    log = tmp_path / "log"
+    with pytest.raises(InputError, match=r"(?s)exit code 3.*\n  args \['--die'\]"):
+        launch(stubborn("--die"), log).__enter__()
+    assert all_gone(log)
+
+
+def test_a_later_death_has_an_obituary(tmp_path):
+    with launch(stubborn("--port", free_port()), log := tmp_path / "log") as server:
+        wait_until(log.read_text)
+        psutil.Process(pids(log)[0]).kill()
+        assert "signal 9" in wait_until(server.obituary) == server.obituary()
+
+
+def test_a_server_that_never_gets_healthy_is_given_up(tmp_path):
+    log = tmp_path / "log"
+    with pytest.raises(InputError, match="not healthy"):
+        launch(
+            stubborn(), log, timeout_s=1, on_wait=lambda *_: wait_until(log.read_text)
+        ).__enter__()
+    assert all_gone(log)
+
+
+def test_the_server_ends_even_if_its_gevent_launcher_is_killed(tmp_path):
+    script = (
+        "from gevent import monkey; monkey.patch_all()\n"
+        "import os, pathlib, sys\n"
+        "from locust_llm.server.launcher import launched, variants\n"
+        "(variant,), log = variants(sys.argv[1], None), pathlib.Path('log')\n"
+        "with launched(variant, variant.url, log, timeout_s=90, on_wait=print, grace_s=0.2):\n"
+        "    os.kill(os.getpid(), 9)\n"
+    )
+    command = [sys.executable, "-c", script, stubborn("--port", free_port())]
+    assert subprocess.run(command, cwd=tmp_path).returncode == -9
+    assert all_gone(tmp_path / "log")
+
+
+def test_a_taken_port_or_a_missing_program_is_refused(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        with pytest.raises(InputError, match="already answers"):
+            launch(stubborn("--port", taken.getsockname()[1]), tmp_path / "log").__enter__()
+    with pytest.raises(InputError, match="not a program"):
+        launch("no-such-program serve", tmp_path / "log").__enter__()

@@ -1,0 +1,123 @@
+import contextlib
+import http.server
+import ssl
+import threading
+import time
+
+import pytest
+import trustme
+from hypothesis import given
+from hypothesis import strategies as st
+from processes import free_port, read_csv
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+
+from locust_llm.server.metrics import MetricsScraper, parse_page
+from locust_llm_reports.errors import InputError
+from locust_llm_reports.runs.server_samples import append_server_samples
+
+PAGE = b"vllm:num_requests_running 3\n"
+
+
+@contextlib.contextmanager
+def serving(*replies, tls=None):
+    """Gives each reply in turn, then the last for ever. Yields the URL and the headers seen."""
+    seen = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            status, body = replies[min(len(seen), len(replies) - 1)]
+            seen.append(self.headers)
+            self.send_response(status)
+            self.send_header("Content-Length", len(body))
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+            with contextlib.suppress(OSError):
+                self.wfile.write(body)
+            self.close_connection = True  # unannounced, as llama.cpp does
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}/metrics", seen
+        finally:
+            server.shutdown()
+
+
+def scraper(*urls, api_key=None, ca_file=None):
+    return MetricsScraper(urls, api_key=api_key, ca_file=ca_file, clock=time.time)
+
+
+def test_engines_are_added_up_and_the_fullest_cache_counts():
+    assert parse_page(
+        "# HELP vllm:num_requests_waiting 9\n"
+        'vllm:num_requests_waiting{engine="0"} 2.0\r\n'
+        'vllm:num_requests_waiting{engine="1"} 3.0 1700000000\n'
+        'vllm:num_requests_waiting_by_reason{reason="capacity"} 5.0\n'
+        'vllm:kv_cache_usage_perc{engine="0"} 0.25\n'
+        'vllm:kv_cache_usage_perc{engine="1"} 0.5\n'
+        "vllm:prompt_tokens_total 1.5e+06\n"
+        "vllm:num_requests_running NaN\n"
+    ) == {"waiting": 5, "kv_usage": 0.5, "input_tokens": 1_500_000}
+
+
+def test_old_names_are_read_and_not_counted_beside_the_new():
+    old = "vllm:gpu_cache_usage_perc 0.5\nvllm:gpu_prefix_cache_hits_total 7\n"
+    assert parse_page(old) == {"kv_usage": 0.5, "cached_tokens": 7}
+    assert parse_page(old + "vllm:prefix_cache_hits_total 7\n")["cached_tokens"] == 7
+    assert parse_page("llamacpp:tokens_predicted_total 4") == {"output_tokens": 4}
+
+
+@given(st.text(), st.floats(0, 1e15))
+def test_any_label_that_prometheus_can_write_is_skipped(model, value):
+    registry = CollectorRegistry()
+    Gauge("vllm:num_requests_running", model, ["name"], registry=registry).labels(model).set(value)
+    assert parse_page(generate_latest(registry).decode()) == {"running": value}
+
+
+def test_each_replica_that_answers_gets_a_row(tmp_path):
+    with serving((200, PAGE)) as (one, seen), serving((200, PAGE)) as (two, _):
+        secretive = two.replace("//", "//user:hunter2@") + "?token=hunter2"
+        replicas = scraper(one, f"http://127.0.0.1:{free_port()}", secretive, api_key="key")
+        for _ in range(2):
+            append_server_samples(tmp_path, replicas.poll())
+    rows = read_csv(tmp_path / "server.csv")
+    assert [f"http://{row['replica']}/metrics" for row in rows] == [one, two] * 2
+    assert {(row["running"], row["waiting"]) for row in rows} == {("3.0", "")}
+    assert seen[0]["Authorization"] == "Bearer key"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [(404, b""), (401, b""), (302, b""), (200, b"<html>"), (200, PAGE * 400_000)],
+    ids=["absent", "guarded", "moved", "no metrics", "too large"],
+)
+def test_an_endpoint_with_no_metrics_is_asked_once(reply):
+    with serving(reply) as (url, seen):
+        replica = scraper(url)
+        assert replica.poll() == replica.poll() == []
+    assert len(seen) == 1
+
+
+def test_a_passing_fault_does_not_end_the_scraping():
+    with serving((503, b""), (200, PAGE), (404, b""), (200, PAGE)) as (url, _):
+        replica = scraper(url)
+        assert [len(replica.poll()) for _ in range(4)] == [0, 1, 0, 1]
+
+
+def test_tls_is_verified(tmp_path):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    with serving((200, PAGE), tls=tls) as (url, _):
+        assert scraper(url).poll() == []
+        assert scraper(url, ca_file=str(tmp_path / "ca.pem")).poll()[0].running == 3
+
+
+@pytest.mark.parametrize("url", ["ftp://127.0.0.1", "http://", "http://127.0.0.1:x", "http://[::1"])
+def test_a_bad_url_names_the_flag(url):
+    with pytest.raises(InputError, match="--metrics-url"):
+        scraper(url)
