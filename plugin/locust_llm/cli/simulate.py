@@ -12,14 +12,16 @@ from locust_llm_reports.analysis.transformer import PRESETS, find_model
 from locust_llm_reports.errors import InputError
 from locust_llm_reports.quantities import parse_count, parse_positive, parse_seconds
 
+_DEFAULT_MODEL = "gemma-3-12b"
+_DEFAULT_HARDWARE = "v6e-2x2"
 _DEFAULT_CONTEXT_TOKENS = 131_072
 
 
 def add_server_arguments(parser: argparse.ArgumentParser) -> None:
     """What the modelled server is. `padding` takes the same flags."""
     add = parser.add_argument
-    add("--model", help=f"{', '.join(PRESETS)}, or a config.json (default: gemma-3-12b)")
-    add("--hardware", default="v6e-2x2", help="chip and topology (default: %(default)s)")
+    add("--model", help=f"{', '.join(PRESETS)}, or a config.json (default: {_DEFAULT_MODEL})")
+    add("--hardware", help=f"chip and topology (default: {_DEFAULT_HARDWARE})")
     for flag, default, purpose in (
         ("--max-num-seqs", "512", "requests in a step (default: %(default)s)"),
         ("--max-num-batched-tokens", "8192", "tokens in a step (default: %(default)s)"),
@@ -29,8 +31,8 @@ def add_server_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_server_arguments(arguments: argparse.Namespace, gap: int) -> tuple[Accelerator, Limits]:
-    model = find_model(arguments.model or "gemma-3-12b", "--model")
-    hardware = roofline.parse_hardware(arguments.hardware)
+    model = find_model(arguments.model or _DEFAULT_MODEL, "--model")
+    hardware = roofline.parse_hardware(arguments.hardware or _DEFAULT_HARDWARE)
     if (kv_tokens := roofline.kv_cache_tokens(model, hardware)) < 2:
         raise InputError(
             f"--hardware: the {model.parameters / 1e9:.1f} billion parameters of {model.name} "

@@ -17,12 +17,16 @@ class Accelerator:
 
     def step_seconds(self, step: Step) -> float:
         """The matrix products, which pay for padding, and then attention, which does not."""
+        bucket = padded(step.tokens, self.buckets)
+        matmul_s = self.matmul_seconds(step.tokens, bucket, step.generated)
+        return matmul_s + self.attention_seconds(step)
+
+    def matmul_seconds(self, tokens: int, bucket: int, generated: int) -> float:
+        flops = roofline.matmul_flops(self.model, bucket, generated)
+        return roofline.seconds(self.hardware, flops, roofline.weight_bytes(self.model, tokens))
+
+    def attention_seconds(self, step: Step) -> float:
         model, window = self.model, self.model.window
-        matmuls = roofline.seconds(
-            self.hardware,
-            roofline.matmul_flops(model, padded(step.tokens, self.buckets), step.generated),
-            roofline.weight_bytes(model, step.tokens),
-        )
         # Decodes are summed first: this runs for every generated token.
         full = sum(step.decodes)
         sliding = sum([length if length < window else window for length in step.decodes])
@@ -31,4 +35,4 @@ class Accelerator:
         for start, end in step.chunks:
             flops += roofline.attention_flops(model, start, end)
             moved += roofline.kv_bytes(model, end)
-        return matmuls + roofline.seconds(self.hardware, flops, moved)
+        return roofline.seconds(self.hardware, flops, moved)

@@ -24,6 +24,7 @@ class Hardware:
     """One replica's chips together."""
 
     name: str
+    chips: int
     flops_per_s: float
     memory_bytes: float
     bytes_per_s: float
@@ -39,7 +40,7 @@ def parse_hardware(text: str) -> Hardware:
             "topology or count, like v6e-2x2 or v6e-4."
         )
     count = math.prod(map(int, match[2].split("x")))
-    return Hardware(f"{chip}-{match[2]}", *(count * figure for figure in _CHIPS[chip]))
+    return Hardware(f"{chip}-{match[2]}", count, *(count * figure for figure in _CHIPS[chip]))
 
 
 def matmul_flops(model: Transformer, tokens: float, generated: float) -> float:

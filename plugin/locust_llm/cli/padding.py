@@ -1,0 +1,168 @@
+"""`locust-llm padding`: which VLLM_TPU_BUCKET_PADDING_GAP suits a workload."""
+
+import argparse
+import contextlib
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from locust_llm.cli.simulate import add_server_arguments, read_server_arguments
+from locust_llm.simulator.buckets import GAP_VARIABLE, parse_gap
+from locust_llm.simulator.padding import AS_GOOD, Estimate, Lengths, estimate, recommend, replay
+from locust_llm_reports.analysis.transformer import find_model
+from locust_llm_reports.errors import InputError
+from locust_llm_reports.quantities import parse_count
+
+_SAMPLES = 500
+_MOST_SAMPLED_TOKENS = 20_000_000
+_DEFAULT_USERS = "16,32,64,128"
+_MOST_VALUES = 32
+_CHARACTERS_PER_TOKEN = 4
+_OPEN_ENDED_TOKENS = 256  # for a reply whose length the profile leaves to the model
+_HUB_NAMES = {
+    "gemma-3-12b": "google/gemma-3-12b-it",
+    "gemma-3-27b": "google/gemma-3-27b-it",
+    "gemma-4-26b-a4b": "google/gemma-4-26B-A4B-it",
+}
+
+
+@dataclass(frozen=True)
+class _Load:
+    profile: str
+    users: int
+    lengths: list[Lengths]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", nargs="?", type=Path, help="a run folder, whose lengths and levels are replayed")
+    add("--profile", action="append", metavar="NAME_OR_FILE", help="in place of a run; repeatable")
+    add("--users", metavar="N,...", help=f"on one replica (default: {_DEFAULT_USERS} or the run's)")
+    add("--gap", default="64,128,256,512,1024,2048", metavar="N,...", help="to set beside 0")
+    add_server_arguments(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if bool(arguments.run) == bool(arguments.profile):
+        raise InputError("Give a run folder or --profile, like --profile generation.")
+    gaps = sorted({0, *(parse_gap(gap, "--gap") for gap in _items(arguments.gap, "--gap"))})
+    users = _items(arguments.users or _DEFAULT_USERS, "--users")
+    levels = sorted({parse_count(level, "--users", high=10_000) for level in users})
+    if arguments.run:
+        loads = _loads_of_run(arguments, levels if arguments.users else None)
+    else:
+        samples = [_sample(source) for source in arguments.profile]
+        loads = [_Load(name, level, lengths) for name, lengths in samples for level in levels]
+    accelerator, limits = read_server_arguments(arguments, gap=0)
+    replays = [replay(load.lengths, load.users, limits, accelerator) for load in loads]
+
+    print(
+        f"An estimate, not a measurement: {accelerator.model.name} on {accelerator.hardware.name}, "
+        f"with up to {limits.max_num_batched_tokens:,} tokens a step."
+    )
+    for profile in dict.fromkeys(load.profile for load in loads):
+        own = [pair for pair in zip(loads, replays, strict=True) if pair[0].profile == profile]
+        print(f"\n{profile}, the mean over {_listed([load.users for load, _ in own])} users")
+        _print_table([estimate([r for _, r in own], gap, limits, accelerator) for gap in gaps])
+    estimates = [estimate(replays, gap, limits, accelerator) for gap in gaps]
+    best = recommend(estimates)
+    print(f"\n{_advice(best, estimates[0])}")
+
+    model = arguments.model or accelerator.model.name
+    server = ["vllm", "serve", _HUB_NAMES.get(model, model.removesuffix("/config.json"))]
+    server += ["--tensor-parallel-size", str(accelerator.hardware.chips)]
+    server += ["--max-num-seqs", str(limits.max_num_seqs)]
+    server += ["--max-num-batched-tokens", str(limits.max_num_batched_tokens)]
+    rival = best.gap or min(estimates[1:] or estimates, key=lambda e: e.padding_share).gap
+    command = ["locust-llm", "run", "--launch", shlex.join(server)]
+    command += ["--vary", f"{GAP_VARIABLE}={_listed([0, rival])}"]
+    command += [word for source in arguments.profile or () for word in ("--profile", source)]
+    command += ["--users", _listed([load.users for load in loads])]
+    print(f"\nTo measure it on a TPU host:\n  {shlex.join(command)}")
+    return 0
+
+
+def _items(text: str, flag: str) -> list[str]:
+    if len(items := text.split(",")) > _MOST_VALUES:
+        raise InputError(f"{flag}: give at most {_MOST_VALUES} values.")
+    return items
+
+
+def _listed(numbers: Sequence[int]) -> str:
+    return ",".join(map(str, sorted(set(numbers))))
+
+
+def _print_table(estimates: Sequence[Estimate]) -> None:
+    print(f"{'Gap':>6}  {'Shapes':>6}  {'Compute on padding':>18}  {'Time lost':>9}  Buckets")
+    for row in estimates:
+        sizes = list(map(str, row.buckets))
+        shown = " ".join(sizes if len(sizes) <= 11 else [*sizes[:8], "...", sizes[-1]])
+        shares = f"{row.padding_share:>18.1%}  {row.time_share:>9.1%}"
+        print(f"{row.gap:>6}  {len(sizes):>6}  {shares}  {shown}")
+
+
+def _advice(best: Estimate, default: Estimate) -> str:
+    if not best.gap:
+        return f"Recommended: {GAP_VARIABLE}=0, the default. No gap saves {AS_GOOD:.0%} overall."
+    return (
+        f"Recommended: {GAP_VARIABLE}={best.gap}. Padding then takes about {best.time_share:.1%} "
+        f"of the time, not {default.time_share:.1%}, with {len(best.buckets)} shapes to compile "
+        f"at start-up, not {len(default.buckets)}."
+    )
+
+
+def _sample(source: str) -> tuple[str, list[Lengths]]:
+    from locust_llm.authoring.loading import load_workload
+    from locust_llm.workload.prompts import Calibration
+    from locust_llm.workload.script import Script
+
+    workload = load_workload(source)
+    overheads = {part.name: len((part.system_prompt or "").split()) for part in workload.parts}
+    calibration = Calibration(["the", "and"], overheads)
+    script = Script(workload, calibration, seed=0, run_key="", cell=0, worker=0, workers=1)
+    lengths: list[Lengths] = []
+    while len(lengths) < _SAMPLES and sum(map(sum, lengths)) < _MOST_SAMPLED_TOKENS:
+        conversation = script.conversation()
+        request = next(conversation)
+        with contextlib.suppress(StopIteration):
+            while True:
+                if request.asked_input_tokens:
+                    fresh = request.asked_input_tokens - (request.cacheable_tokens or 0)
+                else:  # a dataset's row, or a later turn, of which the cache has the rest
+                    said = request.body.get("messages") or [request.body["prompt"]]
+                    text = json.dumps(said[-1] if request.turn > 1 else said, ensure_ascii=False)
+                    fresh = len(text) // _CHARACTERS_PER_TOKEN
+                lengths.append(Lengths(max(1, fresh), request.max_tokens or _OPEN_ENDED_TOKENS))
+                request = conversation.send("")
+    return workload.name, lengths
+
+
+def _loads_of_run(arguments: argparse.Namespace, levels: list[int] | None) -> list[_Load]:
+    """Also fills in, from the run, the flags that were left out."""
+    from locust_llm_reports.analysis.cells import rows_of, summarize_cell
+    from locust_llm_reports.runs.reader import read_run
+
+    run = read_run(arguments.run)
+    options = run.manifest.options
+    replicas = parse_count(options.get("replicas") or 1, "run.json: replicas")
+    arguments.profile = [name for name in str(options.get("profile") or "").split(",") if name]
+    arguments.hardware = arguments.hardware or options.get("hardware")
+    with contextlib.suppress(InputError):  # the first line printed names the model assumed
+        served = options.get("model_config") or run.manifest.server.model
+        find_model(served)
+        arguments.model = arguments.model or served
+    loads = []
+    for record in run.manifest.finished_cells:
+        rows = rows_of(run.requests, record)
+        rows = rows[(rows["status"] == "ok") & (rows["input_tokens"] * rows["output_tokens"] > 0)]
+        fresh = (rows["input_tokens"] - rows["cached_tokens"].fillna(0)).clip(lower=1)
+        pairs = zip(fresh.tail(_SAMPLES), rows["output_tokens"].tail(_SAMPLES), strict=True)
+        if lengths := [Lengths(int(inputs), int(outputs)) for inputs, outputs in pairs]:
+            in_flight = summarize_cell(run, record, None).figures["mean_in_flight"]
+            for users in levels or [max(1, round(in_flight / replicas))]:
+                loads.append(_Load(record.profile, users, lengths))
+    if not loads:
+        raise InputError(f"{arguments.run} has no finished cell with a success. Give --profile.")
+    return loads
