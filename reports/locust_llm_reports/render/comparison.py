@@ -1,0 +1,136 @@
+"""Which label to pick for each workload, the multipliers, and the regression gate's result."""
+
+from collections.abc import Iterator, Sequence
+
+from locust_llm_reports.analysis.comparison import ALIKE, Comparison, Regression
+from locust_llm_reports.analysis.curves import Ratio
+from locust_llm_reports.analysis.findings import Finding
+from locust_llm_reports.render import wording as say
+from locust_llm_reports.render.document import Answer, Column, Table
+
+_SCALE_ALIKE = 1.1
+
+
+def pick(comparisons: Sequence[Comparison]) -> Answer:
+    """For the comparisons of one workload, which share their reference."""
+    reference = comparisons[0].reference
+    sentences = [sentence for each in comparisons for sentence in _evidence(each)]
+    simulated = any(f.source.simulated for c in comparisons for f in (c.reference, c.candidate))
+    suffix = ", simulated" if simulated else ""
+    subject = f"Which to pick for {say.workload_name(reference.curve.workload)}{suffix}"
+    return Answer(subject, _choice(comparisons), sentences)
+
+
+def _choice(comparisons: Sequence[Comparison]) -> str:
+    if any(comparison.obstacles for comparison in comparisons):
+        return "No pick: the runs are not comparable."
+    scores: dict[Finding, Ratio] = {}
+    for comparison in comparisons:
+        if comparison.best[0]:
+            scores[comparison.reference] = Ratio(1.0, 1.0, 1.0)
+        if comparison.best[1]:
+            scores[comparison.candidate] = comparison.advantage or Ratio(0.0, 0.0, 0.0)
+    if len(scores) == 1:
+        return f"Pick {next(iter(scores)).curve.label}: no other has a safe level."
+    if comparisons[0].reference not in scores:
+        return "No pick: the reference has no safe level." if scores else "None has a safe level."
+    first, second, *_ = sorted(scores, key=lambda finding: -scores[finding].value)
+    lead = scores[first].value / scores[second].value
+    if lead < ALIKE or scores[first].low <= scores[second].high:
+        return f"{first.curve.label} and {second.curve.label} perform alike."
+    basis = "for the money" if comparisons[0].by_cost else "per replica"
+    return (
+        f"Pick {first.curve.label}: {say.number(lead)}x the throughput of "
+        f"{second.curve.label} {basis}."
+    )
+
+
+def _evidence(comparison: Comparison) -> Iterator[str]:
+    labels = comparison.reference.curve.label, comparison.candidate.curve.label
+    if comparison.obstacles:
+        yield f"{say.listed(labels)} are not comparable: {'; '.join(comparison.obstacles)}."
+    bests = (
+        f"{label} gives {say.number(cell.figures[comparison.figure])} "
+        f"{say.UNITS[comparison.figure]} at {say.load_of(cell)}"
+        if cell
+        else f"{label} has no safe level"
+        for label, cell in zip(labels, comparison.best, strict=True)
+    )
+    limits = "within the SLO" if comparison.reference.slo else "without failures"
+    yield f"At their best {limits}, {say.listed(bests)}."
+    working = [d for d in comparison.differences if d.ratios.get(comparison.figure, [0])[0]]
+    if len(working) > 1:
+        low, high = working[0], working[-1]
+        old = high.reference.figures[comparison.figure] / low.reference.figures[comparison.figure]
+        new = high.candidate.figures[comparison.figure] / low.candidate.figures[comparison.figure]
+        how = "alike" if max(old / new, new / old) < _SCALE_ALIKE else "differently"
+        levels = say.span((low.reference.level, high.reference.level), high.reference.axis)
+        yield (
+            f"They scale {how}: from {levels}, {labels[0]} gains {say.number(old)}x and "
+            f"{labels[1]} {say.number(new)}x."
+        )
+
+
+def multipliers(comparison: Comparison) -> Table:
+    differences, figure = comparison.differences, comparison.figure
+    old, new = comparison.reference.curve, comparison.candidate.curve
+    columns = [
+        Column(say.AXES[old.workload.axis], [say.exact(d.reference.level) for d in differences])
+    ]
+    for curve, cells in (
+        (old, [d.reference for d in differences]),
+        (new, [d.candidate for d in differences]),
+    ):
+        values = [
+            f"{say.number(cell.figures[figure])} ({cell.figures['normalized_throughput']:.2f}x)"
+            if "normalized_throughput" in cell.figures
+            else say.number(cell.figures[figure])
+            for cell in cells
+        ]
+        columns.append(Column(f"{curve.label}, {say.UNITS[figure]}", values, detail=True))
+    for prefix, heading in ((figure, "Throughput"), ("ttft", "TTFT"), ("e2e", "E2E")):
+        changes = [
+            next(((name, r) for name, r in d.ratios.items() if name.startswith(prefix)), None)
+            for d in differences
+        ]
+        if any(changes):
+            columns.append(Column(heading, [_multiplier(*c) if c else "-" for c in changes]))
+    return Table(
+        f"{new.label} as a multiple of {old.label}, on {say.workload_name(old.workload)}",
+        columns,
+        "Brackets hold 95% intervals; one that includes 1 shows no difference.",
+    )
+
+
+def _multiplier(name: str, change: Ratio) -> str:
+    statistic = "" if name in say.UNITS else f"{name.split('_')[1]} "
+    bounds = f" [{change.low:.2f}, {change.high:.2f}]" if change.low != change.high else ""
+    return f"{statistic}{change.value:.2f}x{bounds}"
+
+
+def gate(comparisons: Sequence[Comparison], share: float) -> Answer:
+    sentences = [
+        f"{say.subject(comparison.candidate)} at "
+        f"{say.load(found.level, comparison.candidate.curve.workload.axis)}: {_change(found)}, "
+        f"against {comparison.reference.curve.label}."
+        for comparison in comparisons
+        for found in comparison.regressions(share)
+    ]
+    limit = f"{say.exact(share * 100)}%"
+    if sentences:
+        headline = f"Failed: {say.counted(len(sentences), 'regression')} of more than {limit}."
+        return Answer("Regression gate", headline, sentences)
+    levels = say.counted(sum(len(c.differences) for c in comparisons), "level")
+    checked = f"Throughput, TTFT, E2E and failures were compared at {levels}, where measured."
+    headline = f"Passed: nothing is over {limit} worse and beyond its error bars."
+    return Answer("Regression gate", headline, [checked])
+
+
+def _change(found: Regression) -> str:
+    if found.figure == "failed":
+        return f"failures rose from {say.percent(found.before)} to {say.percent(found.after)}"
+    show = say.number if found.figure in say.UNITS else say.duration
+    return (
+        f"{say.figure_name(found.figure)} went from {show(found.before)} to {show(found.after)} "
+        f"({found.after / found.before - 1:+.1%})"
+    )

@@ -1,0 +1,140 @@
+"""Numbers and names as a reader would say them."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+from locust_llm_reports.analysis.curves import Curve, Workload
+from locust_llm_reports.analysis.findings import Finding
+from locust_llm_reports.analysis.summary import CellSummary
+
+UNITS = {
+    "total_tokens_per_s": "tokens/s",
+    "input_tokens_per_s": "input tokens/s",
+    "output_tokens_per_s": "output tokens/s",
+    "requests_per_s": "requests/s",
+}
+AXES = {"users": "Users", "rate": "Offered requests/s"}
+
+
+def number(value: float) -> str:
+    """Three significant digits, or every digit before the point; never an exponent."""
+    rounded = float(f"{value:.3g}")
+    if not rounded or abs(rounded) >= 100:
+        return f"{value:,.0f}"
+    return f"{value:.{2 - math.floor(math.log10(abs(rounded)))}f}"
+
+
+def exact(value: float) -> str:
+    """A level or a setting, as it was typed."""
+    return f"{value:,.6f}".rstrip("0").rstrip(".")
+
+
+def money(value: float) -> str:
+    return f"{value:,.2f}" if value >= 1 else number(value)
+
+
+def duration(milliseconds: float) -> str:
+    return (
+        f"{number(milliseconds / 1e3)} s" if milliseconds >= 999.5 else f"{number(milliseconds)} ms"
+    )
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.0995 or not share else f"{share:.1%}"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{exact(count)} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Iterable[str]) -> str:
+    *most, last = items
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def load(level: float, axis: str) -> str:
+    return counted(level, "user") if axis == "users" else f"{exact(level)} requests/s"
+
+
+def load_of(cell: CellSummary) -> str:
+    return load(cell.level, cell.axis)
+
+
+def span(levels: tuple[float, float], axis: str) -> str:
+    low, high = levels
+    return load(high, axis) if low == high else f"{exact(low)} to {load(high, axis)}"
+
+
+def throughput(curve: Curve, cell: CellSummary) -> str:
+    return f"{number(curve.throughput(cell))} {UNITS[curve.figure]}"
+
+
+def figure_name(column: str) -> str:
+    """`ttft_p95_ms` is TTFT p95."""
+    if column in UNITS:
+        return UNITS[column]
+    metric, statistic, _ = column.split("_")
+    return f"{metric.upper()} {statistic}"
+
+
+def latency_column(cells: Sequence[CellSummary], metric: str, first: str = "p95") -> str | None:
+    """The statistic that most of the cells have, and among equals the most telling."""
+    columns = [f"{metric}_{name}_ms" for name in (first, "p50", "mean", "p95", "p99", "p90")]
+    best = max(columns, key=lambda column: sum(column in cell.figures for cell in cells))
+    return best if any(best in cell.figures for cell in cells) else None
+
+
+def latencies(cell: CellSummary) -> list[str]:
+    columns = filter(None, (latency_column([cell], metric) for metric in ("ttft", "e2e")))
+    return [f"{figure_name(column)} {duration(cell.figures[column])}" for column in columns]
+
+
+def workload_name(workload: Workload) -> str:
+    lengths = {"in": workload.input_tokens, "out": workload.output_tokens}
+    known = ", ".join(f"{tokens:,} {side}" for side, tokens in lengths.items() if tokens)
+    return f"{workload.profile} ({known})" if known else workload.profile
+
+
+def subject(finding: Finding) -> str:
+    curve = finding.curve
+    suffix = ", simulated" if finding.source.simulated else ""
+    return f"{curve.label} on {workload_name(curve.workload)}{suffix}"
+
+
+def short_names(curves: Sequence[Curve]) -> dict[Curve, str]:
+    """For a legend: only what tells these curves apart."""
+
+    def facets(curve: Curve) -> tuple[str, ...]:
+        profile, input_tokens, output_tokens, axis = curve.workload
+        siblings = [c.workload for c in curves if c.workload.profile == profile]
+        return (
+            curve.label,
+            profile,
+            f"{input_tokens or 0:,} in" if len({w.input_tokens for w in siblings}) > 1 else "",
+            f"{output_tokens or 0:,} out" if len({w.output_tokens for w in siblings}) > 1 else "",
+            axis,
+        )
+
+    table = [facets(curve) for curve in curves]
+    telling = [len(set(column)) > 1 for column in zip(*table, strict=True)]
+    return {
+        curve: ", ".join(f for f, tells in zip(row, telling, strict=True) if tells and f)
+        or curve.label
+        for curve, row in zip(curves, table, strict=True)
+    }
+
+
+def file_names(findings: Sequence[Finding]) -> dict[Finding, str]:
+    """Distinct, and safe on any file system."""
+    names: dict[Finding, str] = {}
+    for finding in findings:
+        curve = finding.curve
+        parts = (curve.label[-40:], curve.workload.profile[:30], curve.workload.input_tokens or "")
+        stem = re.sub(r"[^a-z0-9]+", "-", "-".join(map(str, parts)).lower()).strip("-") or "curve"
+        name, copy = stem, 1
+        while name in names.values():
+            copy += 1
+            name = f"{stem}-{copy}"
+        names[finding] = name
+    return names

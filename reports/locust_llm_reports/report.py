@@ -1,0 +1,131 @@
+"""The post-processor: from run folders and imported results to every file of a report."""
+
+import contextlib
+import json
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+
+from locust_llm_reports.analysis.comparison import Comparison, compare
+from locust_llm_reports.analysis.findings import Finding, Source, find
+from locust_llm_reports.errors import InputError, did_you_mean
+from locust_llm_reports.options import ReportOptions
+from locust_llm_reports.render import summaries
+from locust_llm_reports.render.document import Document, Report
+from locust_llm_reports.render.html import to_html
+from locust_llm_reports.render.manifests import Target, to_manifests
+from locust_llm_reports.render.markdown import to_markdown
+from locust_llm_reports.render.outline import outline
+from locust_llm_reports.render.wording import file_names
+from locust_llm_reports.runs.manifest import MANIFEST_FILE
+from locust_llm_reports.sources import load_sources, parse_share
+
+__all__ = ["Report", "ReportOptions", "write_report"]
+
+_MAIN_FILES = ("summary.csv", "summary.json", "report.md", "report.html")
+_FURTHER_FILE = re.compile(r"plots/[-\w]+\.png|autoscaling/[-\w]+/\w+\.yaml")
+
+
+def write_report(sources: Sequence[Path], out: Path | None, options: ReportOptions) -> Report:
+    """With no `out`, one run's report goes into its folder, and any other under runs/."""
+    target = Target(options.deployment or "vllm", options.namespace or "default")
+    gate = options.fail_on_regression
+    regression_share = parse_share(gate, "--fail-on-regression") if gate else None
+    loaded = load_sources(sources, options)
+    baseline = _baseline_label(loaded, options.baseline)
+    findings = find(loaded, baseline)
+    comparisons = compare(findings, baseline)
+    if regression_share is not None and not any(each.differences for each in comparisons):
+        raise InputError(
+            "--fail-on-regression: there is nothing to compare. Name two runs that share a "
+            "profile, its lengths and a valid level, the reference first."
+        )
+    document = outline(loaded, findings, comparisons, regression_share)
+
+    folder = _folder(loaded, out)
+    texts = {
+        f"autoscaling/{name}/{file}": text
+        for finding, name in file_names(findings).items()
+        for file, text in to_manifests(finding, target).items()
+    }
+    files = [*_MAIN_FILES, *(chart.path for chart in document.charts), *texts]
+    notes = [note for source in loaded for note in source.notes]
+    texts |= {
+        "summary.csv": summaries.to_csv(findings),
+        "summary.json": summaries.to_json(findings, comparisons, document, notes, files),
+        "report.md": to_markdown(document),
+    }
+    try:
+        _write(folder, texts, document)
+    except OSError as error:
+        raise InputError(
+            f"The report cannot be written to {folder}: {error.strerror or error}. "
+            "Name another folder with --out."
+        ) from None
+    return Report(folder, document, _exit_code(loaded, findings, comparisons, regression_share))
+
+
+def _baseline_label(sources: Sequence[Source], wanted: str) -> str | None:
+    labels = [label for source in sources for label in source.labels]
+    if wanted and wanted not in labels:
+        raise InputError(
+            f"--baseline: no run is labelled {wanted!r:.60}.{did_you_mean(wanted, labels)} "
+            f"The labels are {', '.join(map(repr, labels))}."
+        )
+    return wanted or None
+
+
+def _folder(sources: Sequence[Source], out: Path | None) -> Path:
+    own = sources[0].path if len(sources) == 1 and sources[0].manifest else None
+    if out is None:
+        return own or Path("runs") / f"report-{datetime.now():%Y%m%d-%H%M%S}"
+    if (out / MANIFEST_FILE).exists() and not (own and own.resolve() == out.resolve()):
+        raise InputError(f"--out: {out} holds a run, with its own report. Name another folder.")
+    written = {(out / name).resolve() for name in _MAIN_FILES}
+    for source in sources:
+        if source.path.resolve() in written:
+            raise InputError(f"--out: the report would replace {source.path}. Name another folder.")
+    return out
+
+
+def _write(folder: Path, texts: dict[str, str], document: Document) -> None:
+    _remove_earlier_files(folder)
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, "utf-8", "replace")
+    for chart in document.charts:
+        from locust_llm_reports.render.plots import draw
+
+        (folder / chart.path).parent.mkdir(exist_ok=True)
+        draw(chart, folder / chart.path)
+    (folder / "report.html").write_text(to_html(document, folder), "utf-8", "replace")
+
+
+def _remove_earlier_files(folder: Path) -> None:
+    """A stale manifest would look like today's advice. Only what a report listed is removed."""
+    try:
+        names = list(map(str, json.loads((folder / "summary.json").read_bytes())["files"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        return
+    for name in filter(_FURTHER_FILE.fullmatch, names):
+        (folder / name).unlink(missing_ok=True)
+        for parent in Path(name).parents[:-1]:
+            with contextlib.suppress(OSError):  # it still holds something
+                (folder / parent).rmdir()
+
+
+def _exit_code(
+    sources: Sequence[Source],
+    findings: Sequence[Finding],
+    comparisons: Sequence[Comparison],
+    regression_share: float | None,
+) -> int:
+    """A gate means nothing on figures that cannot be trusted, so 3 comes before 1."""
+    working = {finding.source for finding in findings if finding.reading.shape != "no_data"}
+    invalid = any(cell.verdict == "invalid" for source in sources for cell in source.cells)
+    if invalid or len(working) < len(sources):
+        return 3
+    if regression_share is not None and any(c.regressions(regression_share) for c in comparisons):
+        return 1
+    return int(any(finding.misses_gate for finding in findings))
