@@ -165,7 +165,8 @@ def test_the_server_ends_even_if_its_gevent_launcher_is_killed(tmp_path):
 
 def test_a_taken_port_or_a_missing_program_is_refused(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
+        command = stubborn("--port", taken.getsockname()[1])
         with pytest.raises(InputError, match="already answers"):
-            launch(stubborn("--port", taken.getsockname()[1]), tmp_path / "log").__enter__()
+            launch(command, tmp_path / "log").__enter__()
     with pytest.raises(InputError, match="not a program"):
         launch("no-such-program serve", tmp_path / "log").__enter__()
