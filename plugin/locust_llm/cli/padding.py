@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from locust_llm.cli.simulate import add_server_arguments, read_server_arguments
+from locust_llm.simulator.accelerator import Accelerator
 from locust_llm.simulator.buckets import GAP_VARIABLE, parse_gap
 from locust_llm.simulator.padding import AS_GOOD, Estimate, Lengths, estimate, recommend, replay
+from locust_llm.simulator.scheduler import Limits
 from locust_llm_reports.analysis.transformer import find_model
 from locust_llm_reports.errors import InputError
 from locust_llm_reports.quantities import parse_count
@@ -51,8 +53,9 @@ def main(arguments: argparse.Namespace) -> int:
     users = _items(arguments.users or _DEFAULT_USERS, "--users")
     levels = sorted({parse_count(level, "--users", high=10_000) for level in users})
     if arguments.run:
-        loads = _loads_of_run(arguments, levels if arguments.users else None)
+        loads, length_flags = _loads_of_run(arguments, levels if arguments.users else None)
     else:
+        length_flags = []
         samples = [_sample(source) for source in arguments.profile]
         loads = [_Load(name, level, lengths) for name, lengths in samples for level in levels]
     accelerator, limits = read_server_arguments(arguments, gap=0)
@@ -70,18 +73,24 @@ def main(arguments: argparse.Namespace) -> int:
     best = recommend(estimates)
     print(f"\n{_advice(best, estimates[0])}")
 
-    model = arguments.model or accelerator.model.name
-    server = ["vllm", "serve", _HUB_NAMES.get(model, model.removesuffix("/config.json"))]
-    server += ["--tensor-parallel-size", str(accelerator.hardware.chips)]
-    server += ["--max-num-seqs", str(limits.max_num_seqs)]
-    server += ["--max-num-batched-tokens", str(limits.max_num_batched_tokens)]
     rival = best.gap or min(estimates[1:] or estimates, key=lambda e: e.padding_share).gap
-    command = ["locust-llm", "run", "--launch", shlex.join(server)]
+    server = _server_command(arguments.model, accelerator, limits)
+    command = ["locust-llm", "run", "--launch", server]
     command += ["--vary", f"{GAP_VARIABLE}={_listed([0, rival])}"]
     command += [word for source in arguments.profile or () for word in ("--profile", source)]
-    command += ["--users", _listed([load.users for load in loads])]
+    command += [*length_flags, "--users", _listed([load.users for load in loads])]
     print(f"\nTo measure it on a TPU host:\n  {shlex.join(command)}")
     return 0
+
+
+def _server_command(model: str | None, accelerator: Accelerator, limits: Limits) -> str:
+    model = model or accelerator.model.name
+    words = ["vllm", "serve", _HUB_NAMES.get(model, model.removesuffix("/config.json"))]
+    words += ["--tensor-parallel-size", str(accelerator.hardware.chips)]
+    words += ["--max-num-seqs", str(limits.max_num_seqs)]
+    words += ["--max-num-batched-tokens", str(limits.max_num_batched_tokens)]
+    # A model's whole context may not fit in the KV cache, and vLLM then refuses to start.
+    return shlex.join([*words, "--max-model-len", "auto", "--disable-chunked-mm-input"])
 
 
 def _items(text: str, flag: str) -> list[str]:
@@ -139,8 +148,10 @@ def _sample(source: str) -> tuple[str, list[Lengths]]:
     return workload.name, lengths
 
 
-def _loads_of_run(arguments: argparse.Namespace, levels: list[int] | None) -> list[_Load]:
-    """Also fills in, from the run, the flags that were left out."""
+def _loads_of_run(
+    arguments: argparse.Namespace, levels: list[int] | None
+) -> tuple[list[_Load], list[str]]:
+    """With the flags that set the run's lengths. Also fills in the flags that were left out."""
     from locust_llm_reports.analysis.cells import rows_of, summarize_cell
     from locust_llm_reports.runs.reader import read_run
 
@@ -165,4 +176,5 @@ def _loads_of_run(arguments: argparse.Namespace, levels: list[int] | None) -> li
                 loads.append(_Load(record.profile, users, lengths))
     if not loads:
         raise InputError(f"{arguments.run} has no finished cell with a success. Give --profile.")
-    return loads
+    names = [name for name in ("input_tokens", "output_tokens") if options.get(name)]
+    return loads, [f"--{name.replace('_', '-')}={options[name]}" for name in names]
