@@ -1,4 +1,4 @@
-# Classification and generation together, to see long prefills delay the streams beside them.
+# Classification and generation together: long prefills delay the streams.
 name: mixed
 mix:  # weights are shares of requests; each part is reported, and so is the total
   - {profile: classification, weight: 3}

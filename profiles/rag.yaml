@@ -1,4 +1,4 @@
-# Retrieved passages after one of a few shared openings, which the prefix cache can serve.
+# Retrieved passages after one of a few shared, cacheable openings.
 name: rag
 input_tokens: {distribution: lognormal, median: 3000, p95: 8000, min: 1200, max: 16000}
 output_tokens: 250

@@ -1,5 +1,6 @@
 """The user's own prompts, from JSONL, JSON, CSV or text."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,9 @@ def _row(record: Any, names: Sequence[str], where: str) -> Row:
     if not isinstance(record, list):
         raise InputError(f"{where}: a prompt must be text or a list of messages.")
     messages = [_message(message, where) for message in record]
+    if messages and "role" not in map(str.lower, record[0]):
+        # ShareGPT's long conversations are cut in pieces. Templates refuse one that opens mid-way.
+        messages = list(itertools.dropwhile(lambda m: m["role"] == "assistant", messages))
     while messages and messages[-1]["role"] not in ("user", "tool"):
         messages.pop()  # the recorded answer: the server is to write its own
     try:

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from locust_llm.authoring.records import flatten, is_json, json_records
+from locust_llm.authoring.times import read_times
 from locust_llm.workload.distributions import MOST_TOKENS
 from locust_llm_reports.errors import InputError
 from locust_llm_reports.tables import (
-    MISSING,
     TABLE_LIMIT_BYTES,
     Table,
     column_key,
@@ -33,7 +32,15 @@ TIME_COLUMNS = (
 )
 _STATUS_COLUMNS = ("status", "status_code", "http_status")
 _FAILED = re.compile(r"[45]\d\d\b.*|.*(error|fail|timeout|cancel|abort).*|cut|empty")
-_UNITS_S = {"": None, "s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_UNITS_S = {
+    "": None,
+    **dict.fromkeys(("s", "sec", "seconds"), 1.0),
+    "ms": 1e-3,
+    "us": 1e-6,
+    "ns": 1e-9,
+    "days": 86400.0,
+}
+_MOONCAKE_KEY = "hashids"  # marks a trace in Mooncake's format, whose timestamp is in ms
 _TIME_KEYS = {column_key(n) + unit: s for n in TIME_COLUMNS for unit, s in _UNITS_S.items()}
 _INPUT_KEYS = [column_key(name) for name in INPUT_COLUMNS]
 _OUTPUT_KEYS = [column_key(name) for name in OUTPUT_COLUMNS]
@@ -75,7 +82,7 @@ def _key(name: str) -> str:
 
 
 def _json_table(path: Path, text: str) -> Table:
-    wanted = _KEYS | {"cell", *map(column_key, _STATUS_COLUMNS)}
+    wanted = _KEYS | {"cell", _MOONCAKE_KEY, *map(column_key, _STATUS_COLUMNS)}
     keys: dict[str, str] = {}
     records, lines = [], []
     for line, record in json_records(path, text):
@@ -122,35 +129,7 @@ def _lengths(table: Table, column: int | None, failed: list[bool]) -> list[int |
 def _times(table: Table) -> list[float]:
     if (column := _find(table, list(_TIME_KEYS))) is None:
         return []
-    texts = table.texts(column)
-    for row, text in enumerate(texts):
-        if text.lower() in MISSING:
-            raise InputError(
-                f"{table.where(row, column)}: the time is missing. Fill it in, or remove the row."
-            )
-    if not re.search(r"\d[-/:]\d|\d\.\d\d?\.\d{4}", texts[0]):
-        numbers = [number or 0.0 for number in table.numbers(column)]
-        unit_s = _TIME_KEYS[_key(table.header[column])] or _epoch_unit_s(numbers[0])
-        first = min(numbers)
-        return [(number - first) * unit_s for number in numbers]
-    if (day := _find(table, ["date"])) not in (None, column) and re.match(r"\d\d?:", texts[0]):
-        texts = [f"{d} {t}" for d, t in zip(table.texts(day or 0), texts, strict=True)]
-    moments = [_moment(text, table, row, column) for row, text in enumerate(texts)]
-    earliest = min(moments)
-    return [(moment - earliest).total_seconds() for moment in moments]
-
-
-def _epoch_unit_s(number: float) -> float:
-    """A Unix time shows its unit by its size. Smaller numbers are seconds."""
-    return 1e-9 if number > 1e17 else 1e-6 if number > 1e14 else 1e-3 if number > 1e11 else 1.0
-
-
-def _moment(text: str, table: Table, row: int, column: int) -> datetime:
-    try:
-        moment = datetime.fromisoformat(text.replace("/", "-").removesuffix(" UTC"))
-    except ValueError:
-        raise InputError(
-            f"{table.where(row, column)}: {text!r:.60} is not a time that reads in only one way. "
-            "Write it like 2025-03-01T14:05:09.250, or as Unix time."
-        ) from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    unit_s = _TIME_KEYS[_key(table.header[column])]
+    if not unit_s and _MOONCAKE_KEY in map(_key, table.header):
+        unit_s = 1e-3
+    return read_times(table, column, unit_s, _find(table, ["date"]))

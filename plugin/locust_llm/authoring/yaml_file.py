@@ -35,6 +35,8 @@ def read_yaml(path: Path) -> Field:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise InputError(f"{path}, line {line}: remove the control character.") from None
+    except InputError:
+        raise
     except (ValueError, OverflowError):
         raise InputError(f"{path}: a \\U escape names no character. Correct it.") from None
     if not roots:
@@ -51,6 +53,10 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> InputEr
     near = "".join(line for mark in marks for line in lines[mark : mark + 1])
     if "\t" in near:
         fix = "Use spaces, not tabs."
+    elif odd := [number for number, line in enumerate(lines, 1) if ":\xa0" in line]:
+        fix = f"Line {odd[0]} has a no-break space after its colon. Type a plain space."
+    elif near.startswith("```"):
+        fix = "Remove the ``` lines."
     elif "escape" in str(error.problem):
         fix = "Put text with backslashes in single quotes."
     else:

@@ -126,7 +126,16 @@ def parse_distribution(field: Field, high: int = MOST_TOKENS) -> Distribution:
     if kind == "uniform":
         return Distribution(kind, {}, low, top, [(low or 1, top or high, 1.0)])
     if kind == "histogram":
-        return Distribution(kind, {}, low, top, _parse_bins(fields["bins"], high))
+        bins = _parse_bins(fields["bins"], high)
+        if (
+            not (low or 1)
+            <= (median := Distribution(kind, bins=bins).quantile(0.5))
+            <= (top or high)
+        ):
+            raise fields["bins"].error(
+                f"the median, {median:,}, lies outside min and max. Widen them."
+            )
+        return Distribution(kind, {}, low, top, bins)
     parameters = {name: _parse_size(fields[name], high) for name in PARAMETERS[kind]}
     for name, value in parameters.items():
         if name != "stddev" and not (low or 1) <= value <= (top or high):

@@ -76,11 +76,18 @@ def draft_of(profile: Profile) -> Draft:
     return parse_profile(Field(profile._fields, lambda _: "Profile"))
 
 
+def parse_name(given: Field) -> str:
+    name = given.text().strip()
+    if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable():
+        raise given.error(
+            f"use one line of 1 to {_LONGEST_NAME} characters, none of them invisible."
+        )
+    return name
+
+
 def parse_profile(source: Field) -> Draft:
     fields = source.fields(FIELDS, required=["name"])
-    name = fields["name"].text().strip()
-    if not 0 < len(name) <= _LONGEST_NAME or not name.isprintable():
-        raise fields["name"].error(f"use one line of 1 to {_LONGEST_NAME} characters.")
+    name = parse_name(fields["name"])
     draft = Draft(source, Workload(name=name, parts=[]))
     if slo := fields.get("slo"):
         limits = slo.items() if isinstance(slo.value, list | tuple) else [slo]

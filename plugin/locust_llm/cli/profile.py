@@ -1,0 +1,85 @@
+"""`locust-llm profile`: tools for whoever writes a profile."""
+
+import argparse
+import io
+import json
+import shlex
+import sys
+from importlib import resources
+from pathlib import Path
+
+from locust_llm.authoring.fitting import fit_profile
+from locust_llm.authoring.loading import builtin_names, find_profile, load_workload
+from locust_llm.authoring.preview import preview
+from locust_llm.authoring.schema import profile_schema
+from locust_llm.authoring.yaml_file import LIMIT_BYTES
+from locust_llm.workload.fields import Field
+from locust_llm.workload.profile import parse_name
+from locust_llm_reports.errors import InputError
+from locust_llm_reports.tables import read_text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+
+    def add(name: str, purpose: str) -> argparse.ArgumentParser:
+        return actions.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+
+    add("list", "list the built-in profiles")
+    add("show", "print a profile's YAML").add_argument("source", metavar="NAME")
+    check = add("check", "validate a profile and preview its requests, with no server")
+    check.add_argument("source", metavar="FILE", help="a file, or a built-in's name")
+    add("new", "write a commented starter to NAME.yaml").add_argument("name", metavar="NAME")
+    fit = add("from", "fit a profile to a CSV or JSONL log of real requests")
+    fit.add_argument("log", metavar="LOG", type=Path)
+    fit.add_argument("--out", metavar="FILE", type=Path, help="write it here, not to stdout")
+    add("schema", "print the JSON Schema of a profile, for editors")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    match arguments.action:
+        case "list":
+            for name in builtin_names():
+                print(f"{name:<16}{_yaml_of(name).splitlines()[0].removeprefix('# ')}")
+        case "show":
+            load_workload(arguments.source)
+            print(_yaml_of(arguments.source), end="")
+        case "check":
+            print(preview(load_workload(arguments.source)))
+        case "new":
+            path = Path(arguments.name)
+            if path.suffix not in (".yaml", ".yml"):
+                path = Path(f"{arguments.name}.yaml")
+            name = _name(Path(arguments.name).name.removesuffix(path.suffix))
+            starter = (resources.files("locust_llm.authoring") / "starter.yaml").read_text("utf-8")
+            _write(path, starter.replace("NAME", json.dumps(name, ensure_ascii=False)))
+        case "from":
+            fitted = fit_profile(arguments.log, _name((arguments.out or arguments.log).stem))
+            if arguments.out:
+                _write(arguments.out, fitted)
+            else:
+                print(fitted, end="")
+        case "schema":
+            print(json.dumps(profile_schema(), indent=2))
+    return 0
+
+
+def _yaml_of(source: str) -> str:
+    return read_text(find_profile(source), LIMIT_BYTES)
+
+
+def _name(stem: str) -> str:
+    return parse_name(Field(stem, lambda _: "the file's name, which becomes the profile's"))
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise InputError(f"{path} already exists. Remove it, or choose another name.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
+    print(f"Wrote {path}. Preview it with: locust-llm profile check {shlex.quote(str(path))}")
