@@ -1,5 +1,6 @@
 """The openai SDK: it asks preflight's questions, and is the transport that goes through proxies."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from time import monotonic
 from typing import Any
@@ -52,6 +53,10 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
 
 class _ReplyReadError(openai.OpenAIError):
     """Leaves the SDK once we have the reply: it would read an error's body with no bound."""
+
+
+class _LingeredError(BaseException):
+    """The body stayed open after its end. No library takes this for an error of its own."""
 
 
 class SdkConnection:
@@ -119,7 +124,7 @@ class SdkConnection:
                     break
                 if count % 256 == 255:
                     gevent.sleep(1e-6)  # a server that never pauses must not starve the deadline
-            with gevent.Timeout(LINGER_S, False):
+            with contextlib.suppress(_LingeredError), gevent.Timeout(LINGER_S, _LingeredError):
                 if not reply.failure:
                     next(chunks, None)  # the body's end, which frees the connection for reuse
         except httpx2.HTTPError:

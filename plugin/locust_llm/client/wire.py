@@ -27,7 +27,8 @@ class Wire:
         self.kernel_stamped = False
         self._tls: ssl.SSLObject | None = None
         # TLS runs through memory, so that we still do the reads and get their stamps.
-        self._incoming, self._outgoing = (ssl.MemoryBIO(), ssl.MemoryBIO()) if tls else (None, None)
+        self._incoming = ssl.MemoryBIO() if tls else None
+        self._outgoing = ssl.MemoryBIO() if tls else None
         with _connect(address) as connected:
             connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if _HAS_STAMPS:

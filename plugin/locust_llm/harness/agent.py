@@ -65,6 +65,8 @@ class Agent:
     def leave(self) -> None:
         """The process is ending of its own accord: its last rows must still reach the master."""
         if self._shift:
+            gevent.sleep(0.2)  # a master that heard the same Ctrl-C halts us itself
+        if self._shift:
             self._halt(Halt(self._halt_number, last=True))
             gevent.sleep(0.2)
 
@@ -120,8 +122,10 @@ class Agent:
             give_up_at = monotonic() + order.grace_s
             while self._ledger.open and monotonic() < give_up_at:
                 gevent.sleep(0.02)
+            # A task that holds a finished reply is left alone: it may be what is stopping us.
+            for exchange in [each for each in self._ledger.open if each.ended_at]:
+                shift.record(exchange, shift.measure(exchange))
             gevent.killall(list({*self._ledger.open.values(), *shift.conversations}), timeout=10)
-            gevent.sleep(0.001)  # a reply that no `with` block took is recorded now
         if self._ticker:
             self._ticker.kill()
         self._halt_number = order.number

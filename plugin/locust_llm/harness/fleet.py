@@ -9,12 +9,13 @@ from typing import Any
 
 import gevent
 from locust.env import Environment
-from locust.runners import STATE_MISSING, MasterRunner
+from locust.runners import STATE_MISSING, STATE_RUNNING, MasterRunner
 from msgspec.structs import replace
 
 from locust_llm.client.target import Target
 from locust_llm.harness import messages
 from locust_llm.harness.messages import Begin, Brief, Halt, Tick
+from locust_llm.harness.user import LLMUser
 from locust_llm_reports.errors import InputError
 from locust_llm_reports.runs.writer import one_line
 from locust_llm_reports.version import VERSION
@@ -69,6 +70,18 @@ class Fleet:
         ticks = [member.tick for member in self.members.values() if member.tick]
         return ticks if len(ticks) == len(self.members) else []
 
+    @property
+    def users_asked(self) -> int:
+        return self._runner.target_user_count
+
+    def spawned(self) -> bool:
+        return self._runner.state == STATE_RUNNING
+
+    def llm_users_asked(self) -> int:
+        classes, counts = self._runner.user_classes_by_name, self._runner.target_user_classes_count
+        others = [count for name, count in counts.items() if not issubclass(classes[name], LLMUser)]
+        return self.users_asked - sum(others)
+
     def present(self) -> set[str]:
         if not self._master:
             return {"local"}
@@ -82,10 +95,11 @@ class Fleet:
         for _ in range(_CLOCK_ROUNDS):
             self._number += 1
             self._hellos, asked, sent_at = {}, self.present(), self.now()
-            for node in asked:
-                hello = {"number": self._number, "key_variable": target.api_key_env}
-                self._runner.send_message(messages.HELLO, hello, node)
-            self._await(asked, lambda node: node in self._hellos, _ANSWER_S)
+            hello = {"number": self._number, "key_variable": target.api_key_env}
+            for _ in range(int(_ANSWER_S)):  # a worker that has just come may not listen yet
+                for node in (asked & self.present()) - self._hellos.keys():
+                    self._runner.send_message(messages.HELLO, hello, node)
+                self._await(asked, lambda node: node in self._hellos, 1.0)
             for node in asked & self.present():
                 heard_at, reply = self._hellos.get(node, (0.0, {}))
                 if objection := self._objection(reply, target):
@@ -128,8 +142,9 @@ class Fleet:
             lambda node: self._halts.get(node) == order.number,
             grace_s + _ANSWER_S,
         )
-        if last:
-            self.members = {}
+
+    def disband(self) -> None:
+        self.members, self.on_tick = {}, lambda _: None
 
     def set_users(self, users: int) -> None:
         """Through Locust's own runner. Passing through zero, not stopping, keeps its UI calm."""

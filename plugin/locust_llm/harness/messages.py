@@ -33,11 +33,11 @@ class Brief(msgspec.Struct, tag=True):
 class Begin(msgspec.Struct, tag=True, kw_only=True):
     cell: int
     attempt: int
-    worker: int  # Locust's index, for the rows
-    rank: int  # among the workers of this cell
-    workers: int
-    clock_offset_s: float  # from the worker's monotonic clock to the run's
-    starts_at: float
+    worker: int = 0  # Locust's index, for the rows
+    rank: int = 0  # among the workers of this cell
+    workers: int = 1
+    clock_offset_s: float = 0.0  # from the worker's monotonic clock to the run's
+    starts_at: float = 0.0
     users: int  # Locust users in all; none in an open loop
     open_level: float | None
     max_in_flight: int

@@ -1,7 +1,8 @@
 """The options of a run, declared once for `locust-llm run`, `--llm-` flags and the web form."""
 
 import argparse
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,3 +98,19 @@ def given_options(namespace: object, prefix: str = "") -> dict[str, str]:
     values = {option.name: getattr(namespace, prefix + option.name, None) for option in OPTIONS}
     values["host"] = getattr(namespace, "host", None)
     return {name: text for name, value in values.items() if (text := str(value or "").strip())}
+
+
+def as_flags(options: Mapping[str, str], prefix: str = "") -> list[str]:
+    """The words that would repeat a run, in a new folder."""
+    words = []
+    for name, text in sorted(options.items(), key=lambda pair: pair[0] != "host"):
+        flag = f"--{'' if name == 'host' else prefix}{name.replace('_', '-')}"
+        if name != "out":
+            words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
+    return words
+
+
+def with_prefix(message: str) -> str:
+    """The message, with our flags spelled as the `locust` command knows them."""
+    names = "|".join(option.flag[2:] for option in OPTIONS)
+    return re.sub(rf"(?<![\w-])--({names})(?![\w-])", r"--llm-\1", message)

@@ -34,6 +34,10 @@ class Subject:
             return settings.rates or [round((self.sole and self.sole.trace_rate) or 1.0, 6)]
         return [] if settings.users == "auto" else settings.users or default_users
 
+    def sockets(self, level: float, settings: Settings) -> int:
+        """The most requests that may be in flight."""
+        return settings.max_in_flight if self.axis(settings) == "rate" else int(level)
+
     def record(self, level: float, settings: Settings) -> CellRecord:
         by_rate = self.axis(settings) == "rate"
         return CellRecord(
@@ -98,6 +102,8 @@ def _check_load(subject: Subject, settings: Settings) -> None:
         raise InputError("--rate plays one profile, which may be a mix. Name it with --profile.")
     if settings.rates and process == "all_at_once":
         raise InputError(f"--rate: {subject.name} sends all at once. Say how many with --users.")
+    if settings.users == "auto" and process == "all_at_once":
+        raise InputError(f"--users: {subject.name} sends all at once. Say how many, not auto.")
     if settings.users and process == "trace":
         raise InputError(f"--users: {subject.name} replays a trace. Scale it with --rate instead.")
 
@@ -109,8 +115,8 @@ def within_context(subjects: list[Subject], limit: int | None) -> tuple[list[Sub
         excesses = {s: _excess(s, limit) for s in subjects if s.name == name}
         if all(excesses.values()):
             raise InputError(
-                f"{next(iter(excesses.values()))}, and servers cut the output without a word. Lower "
-                "--input-tokens or --output-tokens, or raise the server's --max-model-len."
+                f"{next(iter(excesses.values()))}, and servers cut the output without a word. "
+                "Lower --input-tokens or --output-tokens, or raise the server's --max-model-len."
             )
         kept += [subject for subject, excess in excesses.items() if not excess]
         notes += [

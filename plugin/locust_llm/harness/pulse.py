@@ -17,7 +17,7 @@ class RunError(Exception):
 
 
 class Pulse:
-    def __init__(self, target: Target, probe: Request | None, now: float) -> None:
+    def __init__(self, target: Target, probe: Request, now: float) -> None:
         self._target, self._probe = target, probe
         self._failures = 0
         self._alive_at = now
@@ -44,9 +44,6 @@ class Pulse:
         if not self._failures:
             return
         self._failures = 0
-        if self._probe is None:
-            self._confirm_it_answers()
-            return
         try:
             Prober(self._target).probe(self._probe)
         except InputError as error:

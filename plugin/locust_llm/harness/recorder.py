@@ -17,15 +17,23 @@ from locust_llm_reports.runs.server_samples import ServerSample, append_server_s
 from locust_llm_reports.runs.writer import REQUESTS_FILE, append_itl, append_requests
 
 
-def holds_results(folder: Path) -> bool:
+def _holds_results(folder: Path) -> bool:
     return any(os.path.exists(folder / n) for n in (MANIFEST_FILE, REQUESTS_FILE, "summary.csv"))
+
+
+def refuse_used_folder(folder: Path | None) -> None:
+    if folder and _holds_results(folder):
+        raise InputError(
+            f"--out: {folder} holds an earlier run, which is never overwritten. Name another "
+            "folder, or carry that run on with `locust-llm run --resume`."
+        )
 
 
 def unused_folder(wanted: Path | None, label: str) -> Path:
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{folder_name(label)}"
     first = wanted or Path("runs", name)
     others = (first.with_name(f"{first.name}-{number}") for number in itertools.count(2))
-    if not (holds_results(first) if wanted else first.exists()):
+    if not (_holds_results(first) if wanted else first.exists()):
         return first
     return next(folder for folder in others if not folder.exists())
 

@@ -5,17 +5,44 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from locust_llm.harness.options import OPTIONS
-from locust_llm.harness.settings import Settings, parse_settings
+from locust_llm.harness.plan import DEFAULT_USERS
+from locust_llm.harness.settings import Settings, parse_settings, whole_path
+from locust_llm.server.variants import redacted
 from locust_llm_reports.errors import InputError
-from locust_llm_reports.runs.manifest import Manifest
+from locust_llm_reports.runs.manifest import MANIFEST_FILE, Manifest, read_manifest
 
 
-def resumed_settings(given: Mapping[str, str], earlier: Manifest, folder: Path) -> Settings:
+def earlier_run(given: Mapping[str, str]) -> Manifest | None:
+    """None lets one command start a run or carry it on, as a restarted pod needs."""
+    folder = Path(given["out"]).expanduser()
+    if "host" in given and not (folder / MANIFEST_FILE).exists():
+        return None
+    return read_manifest(folder)
+
+
+def resumed_settings(
+    given: Mapping[str, str], extras: Mapping[str, str], earlier: Manifest
+) -> Settings:
+    folder = given["out"]
     free = {option.name for option in OPTIONS if option.may_change_on_resume} | {"out"}
     saved = {name: str(value) for name, value in earlier.options.items()}
-    if "users" not in saved and "rate" not in saved and saved.get("hold"):
-        raise InputError(f"--resume: {folder} held users until stopped, so no cell is missing.")
+    if earlier.command[:1] == ["locust"]:
+        _check_needs_no_locustfile(saved, folder)
+    if "launch" in extras and redacted(extras["launch"]) != saved.get("launch"):
+        raise InputError(
+            f"--launch conflicts with {folder}, which was run with another server. Give the same "
+            "command, or start a new run in another --out."
+        )
+    if "launch" in saved and "launch" not in extras and "host" not in given:
+        raise InputError(
+            f"--resume: {folder} launched its server, and a saved command is never run. Give "
+            "--launch again, or start the server and give --host."
+        )
+    if extras.keys() & {"processes", "expect_workers"}:
+        saved = {k: v for k, v in saved.items() if k not in ("processes", "expect_workers")}
     saved |= {"model": earlier.server.model, "label": earlier.label}
+    if "users" not in saved and "rate" not in saved and given.get("users"):
+        saved["users"] = ",".join(map(str, DEFAULT_USERS))
     saved |= {name: text for name, text in given.items() if name in free}
     settings = parse_settings(saved)
     for name, text in given.items():
@@ -28,8 +55,18 @@ def resumed_settings(given: Mapping[str, str], earlier: Manifest, folder: Path) 
     return settings
 
 
+def _check_needs_no_locustfile(saved: Mapping[str, str], folder: str) -> None:
+    if "hold" in saved:
+        raise InputError(f"--resume: {folder} held users until stopped, so no cell is missing.")
+    if "profile" not in saved or not saved.keys() & {"users", "rate"}:
+        raise InputError(
+            f"--resume: {folder} took its profile or its users from `locust`, so they are not "
+            "saved. Run the missing levels there, and give both folders to `locust-llm report`."
+        )
+
+
 def _meaning(settings: Settings) -> Settings:
-    return dataclasses.replace(settings, options={})
+    return dataclasses.replace(settings, options={}, profiles=[*map(whole_path, settings.profiles)])
 
 
 def carry_on(earlier: Manifest, fresh: Manifest) -> Manifest:

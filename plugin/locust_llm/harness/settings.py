@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from locust_llm.client.target import Target, address_of, tls_context
@@ -40,14 +40,27 @@ class Settings:
     max_in_flight: int
     metrics_urls: list[str]
 
+    @property
+    def saved_options(self) -> dict[str, Any]:
+        """With whole paths, so that the run can be resumed or reported from any folder."""
+        saved = {name: text for name, text in self.options.items() if name != "out"}
+        if self.profiles:
+            saved["profile"] = ",".join(map(whole_path, self.profiles))
+        return saved | {n: whole_path(saved[n]) for n in ("ca_file", "model_config") if n in saved}
+
+
+def whole_path(name_or_file: str) -> str:
+    return os.path.abspath(name_or_file) if os.path.isfile(name_or_file) else name_or_file
+
 
 def parse_settings(options: Mapping[str, str]) -> Settings:
     def one(name: str, parse: Callable[[str, str], Value]) -> Value | None:
         return parse(options[name], "--" + name.replace("_", "-")) if name in options else None
 
     def several(name: str, parse: Callable[[str, str], Value]) -> list[Value]:
+        flag = "--" + name.replace("_", "-")
         return (
-            one(name, lambda text, flag: [parse(item, flag) for item in _items(text, flag)]) or []
+            [parse(item, flag) for item in _items(options[name], flag)] if name in options else []
         )
 
     if "users" in options and "rate" in options:

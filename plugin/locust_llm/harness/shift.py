@@ -90,6 +90,8 @@ class Shift:
         return row
 
     def record(self, exchange: Exchange, row: Measurement) -> None:
+        if exchange not in self._ledger.open:
+            return
         self._ledger.close(exchange, row)
         if row.status == "cancelled":
             return

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from locust_llm_reports.analysis.checks import check_cell, in_one_piece
+from locust_llm_reports.analysis.diagnosis import explain, explain_curves
 from locust_llm_reports.analysis.intervals import percentile_interval, rate_and_margin
 from locust_llm_reports.analysis.summary import CellSummary, FailureCause
 from locust_llm_reports.analysis.window import Floats, Successes, Window, floats
@@ -20,7 +21,9 @@ _WITH_INTERVALS = (50, 95)
 
 def summarize_run(run: RunData, slo: Slo | None) -> list[CellSummary]:
     """One summary for each finished cell. `slo` overrides the profiles' own."""
-    return [summarize_cell(run, record, slo) for record in run.manifest.finished_cells]
+    cells = [summarize_cell(run, record, slo) for record in run.manifest.finished_cells]
+    explain_curves(cells)
+    return cells
 
 
 def rows_of(table: pd.DataFrame, record: CellRecord) -> pd.DataFrame:
@@ -45,6 +48,7 @@ def summarize_cell(run: RunData, record: CellRecord, slo: Slo | None) -> CellSum
     cell = summarize(record.profile, rows, itl)
     cell.input_tokens, cell.output_tokens = record.input_tokens, record.output_tokens
     cell.warnings = check_cell(cell, record, rows, window)
+    explain(cell, record, rows, run.server)
     names = sorted(rows["profile"].dropna().unique())
     for name in names if names != [record.profile] else ():
         own = rows[rows["profile"] == name]

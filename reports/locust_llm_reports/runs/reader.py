@@ -10,9 +10,8 @@ import pandas as pd
 from locust_llm_reports.errors import InputError
 from locust_llm_reports.runs.manifest import Manifest, read_manifest
 from locust_llm_reports.runs.measurement import COLUMNS
+from locust_llm_reports.runs.server_samples import SERVER_FILE
 from locust_llm_reports.runs.writer import ITL_FILE, REQUESTS_FILE, whole_rows_size
-
-SERVER_FILE = "server.csv"
 
 _REQUEST_TYPES = (
     dict.fromkeys(COLUMNS, "float64")
