@@ -11,11 +11,16 @@ import pandas as pd
 
 from locust_llm_reports.analysis.capacity import Deployment
 from locust_llm_reports.analysis.cells import summarize_run
+from locust_llm_reports.analysis.curves import group_curves
 from locust_llm_reports.analysis.findings import Source
 from locust_llm_reports.analysis.server_window import ServerWindow
+from locust_llm_reports.analysis.summary import CellSummary
 from locust_llm_reports.analysis.utilization import apply_roofline, parse_hardware
 from locust_llm_reports.analysis.window import Window
 from locust_llm_reports.errors import InputError
+from locust_llm_reports.importers.cells import place, to_cells
+from locust_llm_reports.importers.columns import ColumnChoices
+from locust_llm_reports.importers.files import Results, read_results
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.quantities import parse_count, parse_positive
 from locust_llm_reports.runs.manifest import MANIFEST_FILE, Manifest, read_manifest
@@ -25,6 +30,11 @@ from locust_llm_reports.slo import parse_slo
 
 _Value = TypeVar("_Value")
 _TIMELINE_POINTS = 600
+_MOST_CURVES = 100
+_UNCHECKED = (
+    "Measured elsewhere: there are no error bars, and a verdict covers only failures, overload "
+    "and --hardware."
+)
 
 
 def parse_share(text: str, flag: str) -> float:
@@ -42,8 +52,8 @@ class _Settings:
         saved = manifest.options if manifest else {}
         self._texts = saved | {name: text for name, text in asdict(options).items() if text}
         self.gate = self._parsed("slo", parse_slo)
-        self.hardware = self._parsed("hardware", lambda text, _: parse_hardware(text))
-        self.model_config = self._parsed("model_config", lambda text, _: text)
+        self._hardware = self._parsed("hardware", lambda text, _: parse_hardware(text))
+        self._model_config = self._parsed("model_config", lambda text, _: text)
         headroom = self._parsed("headroom", parse_share)
         self.deployment = Deployment(
             self._parsed("replicas", parse_count) or 1,
@@ -52,16 +62,56 @@ class _Settings:
             Deployment.headroom if headroom is None else headroom,
         )
 
+    def check_hardware(self, cells: list[CellSummary], model: str, time_scale: float = 1) -> None:
+        if self._hardware:
+            model = self._model_config or model
+            apply_roofline(cells, self._hardware, model, time_scale, self.deployment.replicas)
+        elif self._model_config:
+            raise InputError("--model-config needs --hardware, like v6e-2x2.")
+
     def _parsed(self, name: str, parse: Callable[[str, str], _Value]) -> _Value | None:
         text = self._texts.get(name)
         return parse(str(text), "--" + name.replace("_", "-")) if text else None
 
 
 def load_sources(paths: Sequence[Path], options: ReportOptions) -> list[Source]:
+    choices = ColumnChoices(options.column)
     paths = [path.parent if path.name == MANIFEST_FILE else path for path in paths]
-    sources = [_load_run(path, options) for path in paths]
+    loaded: list[Source | list[Results]] = []
+    by_folder: dict[Path, list[Results]] = {}
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: there is no such file or folder. Check the path.")
+        if _is_run(path):
+            loaded.append(_load_run(path, options))
+            continue
+        for file in sorted(path.glob("*.json")) if path.is_dir() else [path]:
+            results = read_results(file, choices, options)
+            # `vllm bench serve` writes a file for each level, so a folder's files are one sweep.
+            group = by_folder.setdefault(file.parent, []) if results.is_json else []
+            group.append(results)
+            loaded += [group] if len(group) == 1 else []
+    choices.check_all_met()
+    sources: list[Source] = []
+    for each in loaded:
+        if isinstance(each, Source):
+            sources.append(each)
+        else:
+            sources += [_load_import(sweep, options) for sweep in _sweeps(each)]
+    _check_flags_apply(sources, options)
     _keep_labels_apart(sources)
     return sources
+
+
+def _is_run(path: Path) -> bool:
+    """A folder with no results to import counts too, for the error that a run folder gives."""
+    return path.is_dir() and ((path / MANIFEST_FILE).exists() or not any(path.glob("*.json")))
+
+
+def _sweeps(files: list[Results]) -> list[list[Results]]:
+    """Files that all measure the same things are rivals, like before.json and after.json."""
+    places = {frozenset(map(place, results.rows)) for results in files}
+    return [[results] for results in files] if len(places) == 1 else [files]
 
 
 def _load_run(folder: Path, options: ReportOptions) -> Source:
@@ -70,19 +120,40 @@ def _load_run(folder: Path, options: ReportOptions) -> Source:
     cells = summarize_run(run, settings.gate)
     source = Source(folder, cells, list(run.manifest.notes), run.manifest, _timeline(run))
     source.gate, source.deployment = settings.gate, settings.deployment
-    if settings.hardware:
-        server = run.manifest.server
-        model = settings.model_config or server.model
-        try:
-            apply_roofline(
-                cells, settings.hardware, model, server.time_scale, source.deployment.replicas
-            )
-        except InputError as error:
-            # A config.json that stayed on the machine that ran must not cost the whole report.
-            if options.hardware or options.model_config:
-                raise
-            source.notes.append(f"The hardware's limits were not checked. {error}")
+    try:
+        settings.check_hardware(cells, run.manifest.server.model, run.manifest.server.time_scale)
+    except InputError as error:
+        # A config.json that stayed on the machine that ran must not cost the whole report.
+        if options.hardware or options.model_config:
+            raise
+        source.notes.append(f"The hardware's limits were not checked. {error}")
     return source
+
+
+def _load_import(files: list[Results], options: ReportOptions) -> Source:
+    settings = _Settings(options)
+    path = files[0].path if len(files) == 1 else files[0].path.resolve().parent
+    rows = [row for results in files for row in results.rows]
+    notes = [_UNCHECKED, *(note for results in files for note in results.notes)]
+    cells = to_cells(rows, options.label, path.stem, notes)
+    if len(curves := group_curves(cells)) > _MOST_CURVES:
+        raise InputError(
+            f"{path} holds {len(curves):,} curves, over the limit of {_MOST_CURVES}: there is one "
+            "for each model, workload and length. Report on a part of it."
+        )
+    models = {row.texts["label"]: row.texts.get("model") for row in rows}
+    for curve in curves:
+        settings.check_hardware(curve.cells, models[curve.label] or curve.label)
+    guesses = [guess for results in files for guess in results.guesses]
+    return Source(path, cells, notes, None, {}, settings.gate, settings.deployment, guesses)
+
+
+def _check_flags_apply(sources: Sequence[Source], options: ReportOptions) -> None:
+    if all(source.manifest for source in sources):
+        for name in ("label", "input_tokens", "output_tokens", "latency_unit"):
+            if getattr(options, name):
+                flag = "--" + name.replace("_", "-")
+                raise InputError(f"{flag} is for imported results, not for runs. Leave it out.")
 
 
 def _timeline(run: RunData) -> dict[str, list[float]]:

@@ -10,6 +10,7 @@ from locust_llm_reports.analysis.summary import CellSummary
 
 # A curve is read by the first of these that it has: imported results may lack the total.
 THROUGHPUTS = ("total_tokens_per_s", "output_tokens_per_s", "input_tokens_per_s", "requests_per_s")
+IMPORTED = "imported"  # the profile of imported results that name none
 
 
 class Workload(NamedTuple):

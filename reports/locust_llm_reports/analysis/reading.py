@@ -17,7 +17,7 @@ MOST_FAILURES = 0.01
 _WORTHWHILE_GAIN = 1.05  # per doubling of load
 _INVERSION_SHARE = 0.95
 _HIDDEN_GAIN = 1.25  # error bars that could hide this much growth past a knee do not show one
-_KEPT_UP_SHARE = 0.9  # of the requests that arrived
+KEPT_UP_SHARE = 0.9  # of the requests that arrived
 
 Shape = Literal["knee", "still_scaling", "saturated", "unclear", "one_level", "no_data"]
 Obstacle = Literal["failures", "overload", "slo", "slo_unmeasured"]
@@ -90,7 +90,9 @@ def peak_and_bend(curve: Curve) -> tuple[CellSummary, CellSummary]:
 
 
 def failure_share(cell: CellSummary) -> float:
-    return cell.figures.get("failed", 0) / (cell.figures.get("requests") or 1)
+    """An imported count of failures that comes with no total is taken at its worst."""
+    failed = cell.figures.get("failed", 0)
+    return cell.figures.get("failed_share", failed / (cell.figures.get("requests") or failed or 1))
 
 
 def obstacle(cell: CellSummary, slo: Slo | None) -> Obstacle | None:
@@ -114,11 +116,11 @@ def _fell_behind(cell: CellSummary) -> bool:
     if any(warning.code == "overloaded" for warning in cell.warnings):
         return True
     figures = cell.figures
-    if cell.rate is None or cell.users is not None or "requests_per_s" not in figures:
+    if cell.rate is None or cell.users is not None or "window_s" not in figures:
         return False
-    arrived = figures["requests"] / figures["window_s"] if figures.get("window_s") else cell.rate
+    arrived = figures["requests"] / figures["window_s"]
     _, done = cell.intervals.get("requests_per_s", (0, figures["requests_per_s"]))
-    return done < _KEPT_UP_SHARE * arrived
+    return done < KEPT_UP_SHARE * arrived
 
 
 def _share(curve: Curve, cell: CellSummary, reference: CellSummary) -> Ratio:
@@ -179,13 +181,17 @@ def _interactive(curve: Curve, slo: Slo | None, highest: float) -> Span | None:
     return (quick[0].level, quick[-1].level) if quick else None
 
 
+def is_worthwhile(curve: Curve, lower: CellSummary, higher: CellSummary) -> bool:
+    needed: float = _WORTHWHILE_GAIN ** math.log2(higher.level / lower.level)
+    return _share(curve, higher, lower).value >= needed
+
+
 def _throughput_range(curve: Curve, knee: CellSummary) -> Span:
     last = knee
     for cell in curve.points:
         if cell.level < BEYOND_KNEE * last.level:
             continue
-        needed = _WORTHWHILE_GAIN ** math.log2(cell.level / last.level)
-        if _share(curve, cell, last).value < needed or failure_share(cell) >= MOST_FAILURES:
+        if not is_worthwhile(curve, last, cell) or failure_share(cell) >= MOST_FAILURES:
             break
         last = cell
     return knee.level, last.level

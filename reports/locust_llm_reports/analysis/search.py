@@ -4,7 +4,13 @@ import math
 from collections.abc import Sequence
 
 from locust_llm_reports.analysis.curves import Curve, group_curves
-from locust_llm_reports.analysis.reading import BEYOND_KNEE, KNEE_SHARE, obstacle, peak_and_bend
+from locust_llm_reports.analysis.reading import (
+    BEYOND_KNEE,
+    KNEE_SHARE,
+    is_worthwhile,
+    obstacle,
+    peak_and_bend,
+)
 from locust_llm_reports.analysis.summary import CellSummary
 from locust_llm_reports.slo import Slo
 
@@ -12,6 +18,7 @@ FIRST_LEVEL = 1  # an idle server: the baseline, and the floor under the autosca
 MOST_USERS = 8192
 MOST_CELLS = 10
 _PRECISION = 1.15
+_CELLS_TO_NARROW = 3
 
 
 def next_level(cells: Sequence[CellSummary], slo: Slo | None) -> int | None:
@@ -39,10 +46,20 @@ def _choose(curve: Curve, slo: Slo | None) -> int | None:
         return _between(below[-1], blocked[0].level) if below else None
     if bend is points[0]:
         return None if flat else _stride(curve)
+    if not blocked and _gains_at_top(curve, bend):
+        return min(MOST_USERS, int(top * 3))
     guess = _guess_knee(curve, bend)
     if not flat and guess * 2 > top:
         return _stride(curve)
     return _between(points[points.index(bend) - 1].level, bend.level, guess)
+
+
+def _gains_at_top(curve: Curve, bend: CellSummary) -> bool:
+    """A curve that bends slowly has a higher peak, and so a higher knee, than was seen so far."""
+    top = curve.points[-1]
+    past = [cell for cell in curve.points if bend.level <= cell.level <= top.level / BEYOND_KNEE]
+    room = top.level < MOST_USERS and len(curve.cells) <= MOST_CELLS - _CELLS_TO_NARROW
+    return room and bool(past) and is_worthwhile(curve, past[-1], top)
 
 
 def _stride(curve: Curve) -> int | None:

@@ -54,7 +54,7 @@ def context_answer(findings: Sequence[Finding]) -> Answer:
             sentences.append(f"{finding.curve.workload.input_tokens:,} tokens: {details}")
     curve = findings[0].curve
     suffix = ", simulated" if findings[0].source.simulated else ""
-    subject = f"{curve.label} on {curve.workload.profile}, by prompt length{suffix}"
+    subject = f"{say.on(curve.label, curve.workload.profile)}, by prompt length{suffix}"
     return Answer(subject, headline, sentences)
 
 

@@ -243,7 +243,7 @@ def context(findings: Sequence[Finding], name: str) -> list[Chart]:
         suspect = {(_length(cell), cell.level) for cell in cells if cell.verdict == "suspect"}
         if any(values.values()) and len(loads) > 1:
             maps.append(HeatMap(unit, x_label, say.AXES[curve.workload.axis], values, suspect))
-    title = f"{curve.label} on {curve.workload.profile}, by prompt length"
+    title = f"{say.on(curve.label, curve.workload.profile)}, by prompt length"
     chart = _chart(f"context-{name}", title, _BANDS, panels, findings)
     charts = [replace(chart, in_terminal=True)] if chart else []
     if maps:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-from locust_llm_reports.analysis.curves import Curve, Workload
+from locust_llm_reports.analysis.curves import IMPORTED, Curve, Workload
 from locust_llm_reports.analysis.findings import Finding
 from locust_llm_reports.analysis.summary import CellSummary
 
@@ -99,7 +99,11 @@ def workload_name(workload: Workload) -> str:
 def subject(finding: Finding) -> str:
     curve = finding.curve
     suffix = ", simulated" if finding.source.simulated else ""
-    return f"{curve.label} on {workload_name(curve.workload)}{suffix}"
+    return f"{on(curve.label, workload_name(curve.workload))}{suffix}"
+
+
+def on(label: str, workload: str) -> str:
+    return f"{label}, {workload}" if workload.startswith(IMPORTED) else f"{label} on {workload}"
 
 
 def short_names(curves: Sequence[Curve]) -> dict[Curve, str]:

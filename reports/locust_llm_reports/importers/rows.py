@@ -1,0 +1,102 @@
+"""From a table of results to rows of figures in our own names and units."""
+
+import dataclasses
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from locust_llm_reports.errors import InputError
+from locust_llm_reports.importers.headings import Meaning
+from locust_llm_reports.tables import MISSING, Table
+
+MOST_ROWS = 5000
+_LARGEST = 1e12
+_TEXTS = ("label", "model", "profile", "status", "simulated")
+_COUNTS = ("users", "requests", "completed", "failed", "all_input_tokens", "all_output_tokens")
+_WORKED = re.compile(
+    r"|ok(ay)?|success(ful)?|succeeded|pass(ed)?|completed?|done|finished|true|yes|2\d\d( ok)?"
+    r"|valid|suspect|[✓✔✅]"
+)
+_FOOTER = re.compile(r"(grand |sub)?totals?|sum|average|avg|mean|#.*")
+_NO_VALUE = re.compile(r"(?i)inf(inity)?|∞|unlimited")
+_NO_RESULT = re.compile(r"(?i)fail(ed|ure)?|error|oom|time ?out|timed out|crash(ed)?")
+
+
+@dataclass
+class Row:
+    figures: dict[str, float]
+    texts: dict[str, str]
+    others: dict[str, str] = field(default_factory=dict)  # the columns with no known meaning
+
+
+def read_rows(table: Table, columns: dict[str, tuple[int, Meaning]], notes: list[str]) -> list[Row]:
+    """A latency with no unit keeps the number that the file gives."""
+    if len(table.rows) > MOST_ROWS:
+        raise InputError(
+            f"{table.path} has {len(table.rows):,} rows, over the limit of {MOST_ROWS:,}. "
+            "Give one row for each load level, not one for each request."
+        )
+    reasons = list(_reasons_to_skip(table, columns))
+    if skipped := Counter(filter(None, reasons)):
+        lines = [str(line) for line, reason in zip(table.lines, reasons, strict=True) if reason]
+        account = "; ".join(f"{count} {reason}" for reason, count in skipped.most_common(5))
+        if all(reasons):
+            raise InputError(f"{table.path}: no row has a result: {account}.")
+        where = ", ".join(lines[:12]) + ", ..." * (len(lines) > 12)
+        notes.append(f"Rows skipped in {table.path.name}: {account} (line {where}).")
+    table = table.only(not reason for reason in reasons)
+    rows = [Row({}, {}) for _ in table.rows]
+    for figure, (index, meaning) in columns.items():
+        if figure in _TEXTS:
+            for row, text in zip(rows, table.texts(index), strict=True):
+                row.texts[figure] = text
+            continue
+        for row, value in zip(rows, _numbers(table, index, figure), strict=True):
+            if value is not None:
+                row.figures[figure] = value * (meaning.scale or 1.0)
+    for index in sorted(set(range(len(table.header))) - {index for index, _ in columns.values()}):
+        for row, text in zip(rows, table.texts(index), strict=True):
+            row.others[table.header[index]] = text
+    return rows
+
+
+def _reasons_to_skip(table: Table, columns: dict[str, tuple[int, Meaning]]) -> Iterator[str]:
+    results = [i for name, (i, m) in columns.items() if m.is_throughput and name != "rate"]
+    loads = [columns[name][0] for name in ("users", "rate") if name in columns]
+    for row in table.rows:
+        status = row[columns["status"][0]].strip() if "status" in columns else ""
+        values = [row[index].strip().lower() for index in results]
+        if any(_FOOTER.fullmatch(row[index].strip().lower()) for index in (0, *loads)):
+            yield "with a total or a remark"
+        elif not _WORKED.fullmatch(status.lower()):
+            yield f"with the status {status!r:.40}"
+        elif all(v in MISSING or _NO_RESULT.fullmatch(v) or not v.strip("0.,") for v in values):
+            yield "with no throughput"
+        else:
+            yield ""
+
+
+def _numbers(table: Table, index: int, figure: str) -> list[float | None]:
+    texts = table.texts(index)
+    is_share = figure.endswith("_share")
+    rows = [list(row) for row in table.rows]
+    for row, text in zip(rows, texts, strict=True):
+        if figure in ("users", "rate") and _NO_VALUE.fullmatch(text):
+            row[index] = ""
+        elif is_share:
+            row[index] = text.removesuffix("%")
+    whole = figure in _COUNTS or figure.endswith("_tokens")
+    values = dataclasses.replace(table, rows=rows).numbers(index, whole=whole)
+    for number, value in enumerate(values):
+        least = {"users": 1, "rate": 1e-6}.get(figure, 0)
+        if value is None or (least <= value <= _LARGEST and (figure != "users" or value % 1 == 0)):
+            continue
+        raise InputError(
+            f"{table.where(number, index)}: {texts[number]!r:.40} cannot be {figure}. "
+            "Correct it, or remove the row."
+        )
+    marked = re.search(r"(?i)%|pct", " ".join([table.header[index], *texts]))
+    if is_share and (marked or any(value > 1 for value in filter(None, values))):
+        return [value and value / 100 for value in values]
+    return values

@@ -1,0 +1,53 @@
+"""The JSON of `vllm bench serve`, as a table with a row for each benchmark."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from locust_llm_reports.errors import InputError
+from locust_llm_reports.tables import Table
+
+_SPACE = re.compile(r"\s*")
+
+
+def parse_results(text: str, path: Path) -> Table:
+    """One object, a list of them, or one after another as --append-result writes them."""
+    lines, results = [], []
+    for line, value in _values(text, path):
+        for result in value if isinstance(value, list) and value else [value]:
+            if not isinstance(result, dict) or "request_throughput" not in result:
+                raise InputError(
+                    f"{path}, line {line}: this is not a result of `vllm bench serve`, which has "
+                    "request_throughput. Name what --save-result wrote, a CSV, or a run folder."
+                )
+            lines.append(line)
+            results.append(_scalars(result))
+    header = list(dict.fromkeys(key for result in results for key in result))
+    rows = [[result.get(key, "") for key in header] for result in results]
+    return Table(path, ",", header, rows, lines)
+
+
+def _values(text: str, path: Path) -> Iterator[tuple[int, object]]:
+    decoder, position, line = json.JSONDecoder(), 0, 1
+    while (start := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"{path} is not valid JSON: {error}. Give it as `vllm bench serve` wrote it."
+            ) from None
+        line += text.count("\n", position, start)
+        yield line, value
+        line += text.count("\n", start, end)
+        position = end
+
+
+def _scalars(result: dict[str, Any]) -> dict[str, str]:
+    rate = str(result.get("request_rate", "inf")).lower()
+    if not result.get("max_concurrency") and rate in ("inf", "infinity", "none"):
+        result["max_concurrency"] = result.get("num_prompts")  # they were all sent at once
+    return {
+        key: str(value) for key, value in result.items() if isinstance(value, str | int | float)
+    }
