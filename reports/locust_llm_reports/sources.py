@@ -18,7 +18,7 @@ from locust_llm_reports.analysis.summary import CellSummary
 from locust_llm_reports.analysis.utilization import apply_roofline, parse_hardware
 from locust_llm_reports.analysis.window import Window
 from locust_llm_reports.errors import InputError
-from locust_llm_reports.importers.cells import place, to_cells
+from locust_llm_reports.importers.cells import align_lengths, place, to_cells
 from locust_llm_reports.importers.columns import ColumnChoices
 from locust_llm_reports.importers.files import Results, read_results
 from locust_llm_reports.options import ReportOptions
@@ -62,10 +62,12 @@ class _Settings:
             Deployment.headroom if headroom is None else headroom,
         )
 
-    def check_hardware(self, cells: list[CellSummary], model: str, time_scale: float = 1) -> None:
+    def check_hardware(self, source: Source, cells: list[CellSummary], model: str) -> None:
         if self._hardware:
             model = self._model_config or model
+            time_scale = source.manifest.server.time_scale if source.manifest else 1.0
             apply_roofline(cells, self._hardware, model, time_scale, self.deployment.replicas)
+            source.hardware = self._hardware.name
         elif self._model_config:
             raise InputError("--model-config needs --hardware, like v6e-2x2.")
 
@@ -100,6 +102,7 @@ def load_sources(paths: Sequence[Path], options: ReportOptions) -> list[Source]:
             sources += [_load_import(sweep, options) for sweep in _sweeps(each)]
     _check_flags_apply(sources, options)
     _keep_labels_apart(sources)
+    align_lengths([cell for source in sources if not source.manifest for cell in source.cells])
     return sources
 
 
@@ -121,7 +124,7 @@ def _load_run(folder: Path, options: ReportOptions) -> Source:
     source = Source(folder, cells, list(run.manifest.notes), run.manifest, _timeline(run))
     source.gate, source.deployment = settings.gate, settings.deployment
     try:
-        settings.check_hardware(cells, run.manifest.server.model, run.manifest.server.time_scale)
+        settings.check_hardware(source, cells, run.manifest.server.model)
     except InputError as error:
         # A config.json that stayed on the machine that ran must not cost the whole report.
         if options.hardware or options.model_config:
@@ -141,11 +144,12 @@ def _load_import(files: list[Results], options: ReportOptions) -> Source:
             f"{path} holds {len(curves):,} curves, over the limit of {_MOST_CURVES}: there is one "
             "for each model, workload and length. Report on a part of it."
         )
+    source = Source(path, cells, notes, gate=settings.gate, deployment=settings.deployment)
+    source.guesses = [guess for results in files for guess in results.guesses]
     models = {row.texts["label"]: row.texts.get("model") for row in rows}
     for curve in curves:
-        settings.check_hardware(curve.cells, models[curve.label] or curve.label)
-    guesses = [guess for results in files for guess in results.guesses]
-    return Source(path, cells, notes, None, {}, settings.gate, settings.deployment, guesses)
+        settings.check_hardware(source, curve.cells, models[curve.label] or curve.label)
+    return source
 
 
 def _check_flags_apply(sources: Sequence[Source], options: ReportOptions) -> None:

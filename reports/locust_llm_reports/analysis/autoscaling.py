@@ -33,6 +33,7 @@ class Thresholds:
     limit: int  # requests in flight on one replica
     in_flight: float
     waiting_at_cap: float
+    waiting_measured: bool  # by the server; else estimated from TTFT
     waiting: int
     latency: LatencyTrigger | None
 
@@ -48,6 +49,7 @@ def derive_thresholds(curve: Curve, cap: CellSummary, replicas: int) -> Threshol
         limit=max(1, round(in_flight)),
         in_flight=max(0.1, round(IN_FLIGHT_SHARE * in_flight, 1)),
         waiting_at_cap=waiting,
+        waiting_measured="server_waiting_mean" in cap.figures,
         waiting=math.ceil(max(waiting, _LEAST_QUEUE_SHARE * in_flight)),
         latency=_latency(cap, idle),
     )

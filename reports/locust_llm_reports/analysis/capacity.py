@@ -8,6 +8,8 @@ from locust_llm_reports.analysis.reading import Reading, obstacle
 from locust_llm_reports.analysis.summary import CellSummary
 from locust_llm_reports.slo import Slo
 
+_AS_GOOD = 0.99  # on a plateau, chance picks the peak, and the lowest level has the least wait
+
 
 @dataclass(frozen=True)
 class Deployment:
@@ -39,7 +41,9 @@ def add_capacity_figures(cell: CellSummary, deployment: Deployment) -> None:
 
 def best_safe_cell(curve: Curve, slo: Slo | None, highest: float = math.inf) -> CellSummary | None:
     safe = (cell for cell in curve.points if cell.level <= highest and not obstacle(cell, slo))
-    return max(filter(curve.throughput, safe), key=curve.throughput, default=None)
+    working = list(filter(curve.throughput, safe))
+    enough = _AS_GOOD * max(map(curve.throughput, working), default=0)
+    return next((cell for cell in working if curve.throughput(cell) >= enough), None)
 
 
 def planning_cell(curve: Curve, reading: Reading, slo: Slo | None) -> CellSummary | None:

@@ -25,6 +25,7 @@ class Source:
     server: dict[str, list[float]] = field(default_factory=dict)
     gate: Slo | None = None  # --slo; a profile's own SLO sets no exit code
     deployment: Deployment = field(default_factory=Deployment)
+    hardware: str = ""  # what the roofline was checked against
     guesses: list[str] = field(default_factory=list)  # about an imported file's columns
 
     @property

@@ -45,6 +45,20 @@ def to_cells(rows: Sequence[Row], label: str, fallback: str, notes: list[str]) -
     return cells
 
 
+def align_lengths(cells: Sequence[CellSummary]) -> None:
+    """Tokenizers count one workload a little differently, and its curves should still meet."""
+    for side in ("input_tokens", "output_tokens"):
+        lengths: dict[str, set[int]] = {}
+        for cell in cells:
+            lengths.setdefault(cell.label, set()).add(getattr(cell, side) or 0)
+        for cell in cells:
+            own, first = getattr(cell, side), next(iter(lengths.values()))
+            unmatched = first - lengths[cell.label] if own and own not in first else set()
+            near = [other for other in unmatched if 1 / _SAME_LENGTH < other / own < _SAME_LENGTH]
+            if len(near) == 1:
+                setattr(cell, side, near[0])
+
+
 def place(row: Row) -> Hashable:
     """Rows with the same place measure the same thing."""
     lengths = (round(row.figures.get(side, 0)) for side in ("input_tokens", "output_tokens"))

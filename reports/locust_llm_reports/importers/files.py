@@ -104,6 +104,7 @@ def _settle_throughput(results: Results, headings: dict[str, str], can_use_laten
 
 
 def _infer_units(results: Results, headings: dict[str, str]) -> None:
+    inferred: dict[str, list[str]] = {}
     for figure, heading in headings.items():
         if not any(row.figures.get(figure) for row in results.rows):
             continue
@@ -117,7 +118,9 @@ def _infer_units(results: Results, headings: dict[str, str]) -> None:
                 "the heading."
             )
         _scale(results.rows, [figure], MS_IN[unit])
-        results.notes.append(
-            f"{heading!r} names no unit. It is in {'milli' * (unit == 'ms')}seconds: by Little's "
-            "law, no other unit fits the load and the throughput."
-        )
+        inferred.setdefault(unit, []).append(repr(heading))
+    results.notes += [
+        f"No unit is named for {', '.join(names)}. It is {'milli' * (unit == 'ms')}seconds: by "
+        "Little's law, no other fits the load and the throughput."
+        for unit, names in inferred.items()
+    ]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from locust_llm_reports.analysis.curves import ratio
 from locust_llm_reports.analysis.findings import Finding
-from locust_llm_reports.analysis.reading import failure_share, interactive_limits, obstacle
+from locust_llm_reports.analysis.reading import interactive_limits, obstacle
 from locust_llm_reports.analysis.summary import CellSummary
 from locust_llm_reports.render import wording as say
 from locust_llm_reports.render.document import Answer, Chart
@@ -74,6 +74,8 @@ def _headline(finding: Finding) -> str:
         "one_level": f"{say.throughput(finding.curve, points[0])} at {say.load_of(points[0])}.",
     }[reading.shape]
     if finding.slo and reading.highest_within_slo is None:
+        if {obstacle(cell, finding.slo) for cell in points} == {"slo_unmeasured"}:
+            return f"{shape} The SLO could not be checked."
         return f"{shape} No level meets the SLO."
     if reading.cap is None:
         return shape
@@ -147,7 +149,7 @@ def _obstacle(finding: Finding, cell: CellSummary) -> str:
     limits = finding.slo.limits if finding.slo else ()
     match obstacle(cell, finding.slo):
         case "failures":
-            return f"{where} {say.percent(failure_share(cell) or 1)} of the requests fail"
+            return f"{where} {say.failed_part(cell) or 'some'} of the requests fail"
         case "overload":
             return f"{where} the server falls behind, and its queue keeps growing"
         case "slo":
@@ -170,11 +172,13 @@ def _ranges(finding: Finding) -> Iterator[str]:
             for column, limit in interactive_limits(top, finding.slo).items()
         )
         yield f"For interactive work use {say.span(reading.interactive, axis)}: {limits}."
-    elif not obstacle(first := curve.points[0], finding.slo) and (slow := say.latencies(first)):
-        if not interactive_limits(first, finding.slo).keys().isdisjoint(first.figures):
-            yield f"No level suits interactive work: {say.load_of(first)} already see {slow[0]}."
+    elif not obstacle(first := curve.points[0], finding.slo):
+        for column in interactive_limits(first, finding.slo).keys() & first.figures.keys():
+            wait = f"{say.figure_name(column)} is {say.duration(first.figures[column])}"
+            yield f"No level suits interactive work: {wait} even with {say.load_of(first)}."
     if reading.throughput:
-        yield f"For batch work, where latency does not matter, use {say.span(reading.throughput, axis)}."
+        batch = say.span(reading.throughput, axis)
+        yield f"For batch work, where latency does not matter, use {batch}."
     if reading.avoid_from:
         yield (
             f"Avoid {_load(finding, reading.avoid_from)} and more: waits grow, "
@@ -182,14 +186,14 @@ def _ranges(finding: Finding) -> Iterator[str]:
         )
     if (fallen := curve.at(reading.inversion)) and (peak := curve.at(reading.peak)):
         loss = say.percent(1 - curve.throughput(fallen) / curve.throughput(peak))
-        yield f"At {say.load_of(fallen)} throughput falls to {loss} below the peak."
+        yield f"At {say.load_of(fallen)} throughput has fallen {loss} below the peak."
 
 
 def _why(finding: Finding) -> Iterator[str]:
     knee = finding.reading.knee or 0
     for cell in finding.curve.points:
         if cell.level >= knee and (found := cell.diagnosis):
-            yield f"What limits it at {say.load_of(cell)}: {found.evidence} {found.fix}"
+            yield f"The limit at {say.load_of(cell)}: {say.diagnosis(found)}"
             return
 
 
@@ -213,7 +217,7 @@ def _plan(finding: Finding) -> Iterator[str]:
             f"each completes {each} requests/s at {where}."
         )
     elif deployment.target_rate:
-        yield "Replicas cannot be counted: the results give no requests per second or lengths."
+        yield "To count replicas, give --input-tokens and --output-tokens: requests/s are unknown."
     if costs := _costs(cell):
         prices = say.listed(f"{say.money(cost)} per {unit}" for unit, cost in costs.items())
         price = say.money(deployment.price_per_hour or 0)

@@ -169,10 +169,7 @@ def _latency(findings: Sequence[Finding], names: dict[Curve, str]) -> Chart | No
         for profile, group in _by_profile(findings).items()
         for metric, title in (("ttft", "time to first token"), ("e2e", "end to end"))
     )
-    chart = _chart("latency", "Latency", _BANDS, panels, findings)
-    if chart and len(findings) == len(chart.panels) == 1 and "TTFT" in chart.panels[0].y_label:
-        return None  # the answer's own chart shows it
-    return chart
+    return _chart("latency", "Latency", _BANDS, panels, findings)
 
 
 def _trade_off(findings: Sequence[Finding], names: dict[Curve, str]) -> Chart | None:

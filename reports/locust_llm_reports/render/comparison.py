@@ -15,6 +15,9 @@ def pick(comparisons: Sequence[Comparison]) -> Answer:
     """For the comparisons of one workload, which share their reference."""
     reference = comparisons[0].reference
     sentences = [sentence for each in comparisons for sentence in _evidence(each)]
+    sources = [reference.source, *(each.candidate.source for each in comparisons)]
+    if len({source.manifest.server.model for source in sources if source.manifest}) > 1:
+        sentences.append("This weighs speed and cost alone, not the quality of the replies.")
     simulated = any(f.source.simulated for c in comparisons for f in (c.reference, c.candidate))
     suffix = ", simulated" if simulated else ""
     subject = f"Which to pick for {say.workload_name(reference.curve.workload)}{suffix}"
@@ -96,9 +99,13 @@ def multipliers(comparison: Comparison) -> Table:
         if any(changes):
             columns.append(Column(heading, [_multiplier(*c) if c else "-" for c in changes]))
     return Table(
-        f"{new.label} as a multiple of {old.label}, on {say.workload_name(old.workload)}",
+        say.on(f"{new.label} as a multiple of {old.label}", say.workload_name(old.workload))
+        + ", simulated"
+        * (comparison.reference.source.simulated or comparison.candidate.source.simulated),
         columns,
-        "Brackets hold 95% intervals; one that includes 1 shows no difference.",
+        "Brackets hold 95% intervals; one that includes 1 shows no difference."
+        if any(d.reference.intervals or d.candidate.intervals for d in differences)
+        else "There are no error bars, so a small difference may be chance.",
     )
 
 

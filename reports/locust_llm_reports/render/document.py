@@ -1,5 +1,6 @@
 """What a report says, in no particular format. All text is plain: each rendering escapes it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -45,7 +46,7 @@ class Chart:
     name: str  # of its file
     title: str
     caption: str
-    panels: list[Panel] | list[HeatMap]
+    panels: Sequence[Panel | HeatMap]
     simulated: bool
     in_terminal: bool = False
 

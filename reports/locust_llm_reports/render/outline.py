@@ -1,6 +1,8 @@
 """Lays the report out: the answer first, then the evidence, then how to reproduce it."""
 
+import json
 import shlex
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
@@ -20,6 +22,7 @@ from locust_llm_reports.render.document import (
 )
 
 _MOST_ANNOTATED_CHARTS = 6
+_LONGEST_PROFILE = 600
 _UNFINISHED = {
     "running": "did not finish: it was killed, or is still going",
     "interrupted": "was interrupted",
@@ -119,16 +122,17 @@ def _cautions(
             )
     cells = [cell for source in sources for cell in source.cells]
     if invalid := sum(cell.verdict == "invalid" for cell in cells):
-        yield f"Invalid, and left out of the answer: {invalid} of {say.counted(len(cells), 'cell')}."
+        total = say.counted(len(cells), "cell")
+        yield f"Invalid, and left out of the answer: {invalid} of {total}."
     if any(warning.code == "beyond_hardware" for cell in cells for warning in cell.warnings):
         yield "Some throughput here is more than the hardware can compute: see the verdicts."
     compared = {finding for each in comparisons for finding in (each.reference, each.candidate)}
-    if len({finding.curve.label for finding in findings}) > 1:
-        if alone := [say.subject(finding) for finding in findings if finding not in compared]:
-            yield (
-                "Not comparable, since no other run has the same profile, lengths, kind of load "
-                f"and kind of throughput: {'; '.join(alone)}."
-            )
+    alone = [say.subject(finding) for finding in findings if finding not in compared]
+    if alone and len({finding.curve.label for finding in findings}) > 1:
+        yield (
+            "Not comparable, since no other run has the same profile, lengths, kind of load "
+            f"and kind of throughput: {'; '.join(alone)}."
+        )
 
 
 def _grouped(finding: Finding, sentences: Iterable[tuple[float, str]]) -> Notes | None:
@@ -146,7 +150,7 @@ def _grouped(finding: Finding, sentences: Iterable[tuple[float, str]]) -> Notes 
 
 def _causes(finding: Finding) -> Notes | None:
     diagnosed = ((cell.level, cell.diagnosis) for cell in finding.curve.points if cell.diagnosis)
-    return _grouped(finding, ((level, f"{d.evidence} {d.fix}") for level, d in diagnosed))
+    return _grouped(finding, ((level, say.diagnosis(d)) for level, d in diagnosed))
 
 
 def _verdicts(findings: Sequence[Finding]) -> Iterator[Notes | None]:
@@ -172,10 +176,15 @@ def _settings(source: Source) -> Iterator[Block]:
             "Clock": manifest.clock_source,
             "Tools": ", ".join(f"{name} {version}" for name, version in manifest.versions.items()),
         }
+        for profile in manifest.profiles:
+            fields = {name: value for name, value in profile.items() if value and name != "name"}
+            text = textwrap.shorten(json.dumps(fields, ensure_ascii=False)[1:-1], _LONGEST_PROFILE)
+            facts.setdefault(f"Profile {profile.get('name')}", text.replace('"', ""))
     deployment = source.deployment
     facts |= {
         "Replicas measured": deployment.replicas,
         "SLO": source.gate,
+        "Hardware": source.hardware,
         "Target requests/s": deployment.target_rate,
         "Price per replica-hour": deployment.price_per_hour,
     }

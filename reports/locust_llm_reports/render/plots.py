@@ -4,6 +4,7 @@ import math
 import textwrap
 import warnings
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -26,7 +27,7 @@ _COLOURS = (
 _MARKERS = "os^Dvp<>XhP"
 _RANGE_COLOURS = {"interactive": "#13925b", "batch": "#1f6fd0", "avoid": "#d62f2f"}
 _INK, _GREY = "#222b38", "#66707f"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with dollar signs stays a name
     "font.size": 9.5,
     "text.color": _INK,

@@ -21,7 +21,7 @@ _COSTS = {
 _SERVER_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "server_running_mean": ("Running", say.number),
     "server_waiting_mean": ("Waiting", say.number),
-    "server_kv_usage_mean": ("KV cache", say.percent),
+    "server_kv_usage_max": ("KV cache, most", say.percent),
     "server_preemptions": ("Preempted", say.exact),
     "queue_wait_mean_ms": ("Queue wait", say.duration),
     "prefill_mean_ms": ("Prefill", say.duration),
@@ -60,16 +60,29 @@ def _latencies(cells: Sequence[CellSummary], metric: str, detail: bool = False) 
 
 
 def _failed(cell: CellSummary) -> str:
-    if "failed" not in cell.figures:
+    if not cell.figures.keys() & {"failed", "failed_share"}:
         return _NOTHING
-    failed = cell.figures["failed"]
-    return f"{failed:,.0f} ({say.percent(failure_share(cell))})" if failed else "0"
+    if not failure_share(cell):
+        return "0"
+    count, part = say.exact(cell.figures.get("failed", 0)), say.failed_part(cell)
+    return part if count == "0" else f"{count} ({part})" if part else count
 
 
 def _margin(cell: CellSummary, name: str) -> str:
     if name not in cell.intervals:
         return _NOTHING
     return f"±{say.percent(cell.intervals[name][1] / cell.figures[name] - 1)}"
+
+
+def _differs_from_load(cells: Sequence[CellSummary]) -> bool:
+    """With a rate or think time, the load does not say how many requests are in flight."""
+    return any(not c.users or c.figures.get("mean_in_flight", 0) < 0.9 * c.users for c in cells)
+
+
+def _waited(cells: Sequence[CellSummary]) -> bool:
+    """Whether requests left late enough to matter beside their TTFT."""
+    pairs = ((c.figures.get("wait_mean_ms", 0), c.figures.get("ttft_mean_ms", 0)) for c in cells)
+    return any(wait_ms > max(1, 0.05 * ttft_ms) for wait_ms, ttft_ms in pairs)
 
 
 def _cap_row(finding: Finding) -> int | None:
@@ -109,6 +122,7 @@ def figures(finding: Finding) -> Table:
     within = [_SLO_RESULTS.get(obstacle(cell, finding.slo), "missed") for cell in cells]
     columns = _filled(
         _levels(cells),
+        _figure(cells if _differs_from_load(cells) else [], "In flight", "mean_in_flight"),
         _figure(cells, say.UNITS[curve.figure].capitalize(), curve.figure),
         Column("Error", [_margin(cell, curve.figure) for cell in cells], detail=True),
         _figure(cells, "Scaling", "normalized_throughput", lambda value: f"{value:.2f}x"),
@@ -116,8 +130,10 @@ def figures(finding: Finding) -> Table:
         *_latencies(cells, "ttft"),
         *_latencies(cells, "tpot", detail=True)[:1],
         *_latencies(cells, "e2e"),
+        _figure(cells if _waited(cells) else [], "Send wait mean", "wait_mean_ms", say.duration),
         _figure(cells, "Goodput", "goodput_per_s"),
         Column("SLO", within if finding.slo else [], numeric=False),
+        _figure(cells, "Requests", "requests", say.exact, detail=True),
         Column("Failed", [_failed(cell) for cell in cells]),
         Column("Verdict", [cell.verdict for cell in cells], numeric=False),
     )
@@ -157,7 +173,7 @@ def costs(finding: Finding) -> Table | None:
     if not columns:
         return None
     notes = []
-    if deployment.target_rate:
+    if deployment.target_rate and columns[0].heading == "Replicas":
         rate, spare = say.exact(deployment.target_rate), say.exact(deployment.headroom * 100)
         notes.append(f"Replicas carry {rate} requests/s with {spare}% of each unused.")
     if deployment.price_per_hour:
@@ -170,9 +186,7 @@ def costs(finding: Finding) -> Table | None:
 
 def server(finding: Finding) -> Table | None:
     cells = finding.curve.cells
-    causes = [
-        cell.diagnosis.cause.replace("_", " ") if cell.diagnosis else _NOTHING for cell in cells
-    ]
+    causes = [cell.diagnosis.cause if cell.diagnosis else _NOTHING for cell in cells]
     columns = _filled(
         *(
             _figure(cells, heading, name, show, detail=name == "server_preemptions")

@@ -59,12 +59,26 @@ def print_report(report: Report) -> None:
                     console.print(
                         part, soft_wrap=isinstance(part, Text) and not console.is_terminal
                     )
+        for part in _reminder(report):
+            console.print(part, soft_wrap=not console.is_terminal)
         console.print()
         console.print(f"Report: {one_line(str(report.folder / 'report.html'))}", soft_wrap=True)
     text = "\n".join(line.rstrip() for line in captured.get().splitlines())
     if not console.encoding.startswith("utf"):
         text = text.translate(str.maketrans("─│┌┐└┘┬┤±", "-|++++++~"))
     sys.stdout.write(text.encode(console.encoding, "replace").decode(console.encoding) + "\n")
+
+
+def _reminder(report: Report) -> Iterator[Text]:
+    """A terminal shows the end of a long report, so the headlines come again."""
+    sections = report.document.sections
+    if report.document.charts:
+        yield Text("\n== In short ==", "bold cyan")
+        for block in sections[0].blocks:
+            if isinstance(block, Answer):
+                yield Text.assemble(
+                    f"{one_line(block.subject)}: ", (one_line(block.headline), "bold")
+                )
 
 
 def _say(console: Console, sentence: str, style: str) -> None:
@@ -124,7 +138,7 @@ def _table(table: Table, width: int) -> rich.table.Table:
 
 def _plot(panel: Panel, width: int) -> str:
     """Each line's points carry a letter, which tells them apart without colour."""
-    import plotext
+    import plotext  # type: ignore[import-untyped]
 
     figure = plotext.figure
     plotext.terminal.limit(False, False)

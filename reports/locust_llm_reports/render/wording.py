@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from locust_llm_reports.analysis.curves import IMPORTED, Curve, Workload
 from locust_llm_reports.analysis.findings import Finding
-from locust_llm_reports.analysis.summary import CellSummary
+from locust_llm_reports.analysis.reading import failure_share
+from locust_llm_reports.analysis.summary import CellSummary, Diagnosis
 
 UNITS = {
     "total_tokens_per_s": "tokens/s",
@@ -41,6 +42,8 @@ def duration(milliseconds: float) -> str:
 
 
 def percent(share: float) -> str:
+    if 0 < share < 0.0005:
+        return f"{share * 100:.1g}%" if share >= 1e-6 else "0.0%"
     return f"{share:.0%}" if share >= 0.0995 or not share else f"{share:.1%}"
 
 
@@ -88,6 +91,16 @@ def latency_column(cells: Sequence[CellSummary], metric: str, first: str = "p95"
 def latencies(cell: CellSummary) -> list[str]:
     columns = filter(None, (latency_column([cell], metric) for metric in ("ttft", "e2e")))
     return [f"{figure_name(column)} {duration(cell.figures[column])}" for column in columns]
+
+
+def failed_part(cell: CellSummary) -> str:
+    """Empty for an imported count of failures that comes with no total."""
+    known = cell.figures.keys() & {"requests", "failed_share"}
+    return percent(failure_share(cell) or 1) if known else ""
+
+
+def diagnosis(found: Diagnosis) -> str:
+    return f"{found.cause}. {found.evidence} {found.fix}"
 
 
 def workload_name(workload: Workload) -> str:
