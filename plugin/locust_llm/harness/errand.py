@@ -56,12 +56,11 @@ class Errand:
                 gevent.kill(main, KeyboardInterrupt)
 
         signals = Signals([signal.SIGINT, signal.SIGTERM], interrupt)
-        exit_codes = []
-        with contextlib.suppress(KeyboardInterrupt):
-            with engine(self._cluster(jobs[0][0]), _say) as running:
-                for job, variant in jobs:
-                    if not signals.exit_code:
-                        exit_codes.append(self._run(job, variant, running))
+        exit_codes, cluster = [], self._cluster(jobs[0][0])
+        with contextlib.suppress(KeyboardInterrupt), engine(cluster, _say) as running:
+            for job, variant in jobs:
+                if not signals.exit_code:
+                    exit_codes.append(self._run(job, variant, running))
         if self._comparison and len(self._folders) > 1:
             exit_codes.append(self._compare(self._comparison))
         return signals.exit_code or max(exit_codes)

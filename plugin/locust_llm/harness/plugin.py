@@ -152,6 +152,7 @@ def _on_parser(parser: Any) -> None:
 
 def _on_init(environment: Environment, **_: Any) -> None:
     quieten_libraries(environment)
+    gevent.get_hub().loop.update_now()  # or the time that imports took comes off --run-time
     main = gevent.getcurrent()
     signals = Signals([signal.SIGINT], lambda: gevent.kill(main, KeyboardInterrupt))
     if not isinstance(environment.runner, MasterRunner):
