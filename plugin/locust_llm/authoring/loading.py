@@ -25,6 +25,14 @@ def builtin_names() -> list[str]:
     return list(_builtins())
 
 
+def builtin_purposes() -> dict[str, str]:
+    """By name: the comment that opens each file."""
+    return {
+        name: path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
+        for name, path in _builtins().items()
+    }
+
+
 def find_profile(source: str | Path, folder: Path = Path()) -> Path:
     """A built-in's name always means the built-in: ./chat names a file."""
     builtins = _builtins()

@@ -38,7 +38,7 @@ def _either(*schemas: Schema) -> Schema:
 
 def _distribution(kind: str) -> Schema:
     bins = {"type": "object", "minProperties": 1, "additionalProperties": _POSITIVE}
-    properties = {name: bins if name == "bins" else _POSITIVE for name in PARAMETERS[kind]}
+    properties: Schema = {n: bins if n == "bins" else _POSITIVE for n in PARAMETERS[kind]}
     properties |= {"distribution": {"const": kind}, "min": _COUNT, "max": _COUNT}
     return _object(properties, "distribution", *PARAMETERS[kind])
 

@@ -9,7 +9,7 @@ from importlib import resources
 from pathlib import Path
 
 from locust_llm.authoring.fitting import fit_profile
-from locust_llm.authoring.loading import builtin_names, find_profile, load_workload
+from locust_llm.authoring.loading import builtin_purposes, find_profile, load_workload
 from locust_llm.authoring.preview import preview
 from locust_llm.authoring.schema import profile_schema
 from locust_llm.authoring.yaml_file import LIMIT_BYTES
@@ -41,11 +41,11 @@ def main(arguments: argparse.Namespace) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     match arguments.action:
         case "list":
-            for name in builtin_names():
-                print(f"{name:<16}{_yaml_of(name).splitlines()[0].removeprefix('# ')}")
+            for name, purpose in builtin_purposes().items():
+                print(f"{name:<16}{purpose}")
         case "show":
             load_workload(arguments.source)
-            print(_yaml_of(arguments.source), end="")
+            print(read_text(find_profile(arguments.source), LIMIT_BYTES), end="")
         case "check":
             print(preview(load_workload(arguments.source)))
         case "new":
@@ -64,10 +64,6 @@ def main(arguments: argparse.Namespace) -> int:
         case "schema":
             print(json.dumps(profile_schema(), indent=2))
     return 0
-
-
-def _yaml_of(source: str) -> str:
-    return read_text(find_profile(source), LIMIT_BYTES)
 
 
 def _name(stem: str) -> str:
