@@ -3,6 +3,7 @@
 import argparse
 
 from locust_llm.harness.options import add_options, given_options
+from locust_llm_reports.errors import InputError
 
 _CLUSTER_FLAGS = (
     ("--processes", "N", "worker processes to start on this machine"),
@@ -32,6 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    for name, value in vars(arguments).items():
+        if isinstance(value, str) and not value.strip():  # as from an unset shell variable
+            raise InputError(f"--{name.replace('_', '-')} is empty. Give a value, or leave it out.")
     import locust  # noqa: F401  # first, as it patches ssl
 
     from locust_llm.harness.errand import Errand

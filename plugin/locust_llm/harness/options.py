@@ -87,7 +87,7 @@ def add_options(parser: Any, *, to_locust: bool = False) -> None:
         parser.add_argument(
             option.flag.replace("--", "--llm-") if to_locust else option.flag,
             action=Joined if option.repeatable else "store",
-            default="",
+            default="" if to_locust else None,
             metavar=option.metavar,
             help=option.help,
             **({"include_in_web_ui": option.in_web_form} if to_locust else {}),

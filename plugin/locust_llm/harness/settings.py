@@ -9,6 +9,8 @@ from typing import Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from locust_llm.client.target import Target, address_of, tls_context
+from locust_llm_reports.analysis.roofline import parse_hardware
+from locust_llm_reports.analysis.transformer import find_model
 from locust_llm_reports.errors import InputError
 from locust_llm_reports.quantities import parse_count, parse_positive, parse_seconds
 from locust_llm_reports.slo import Slo, parse_slo
@@ -68,6 +70,10 @@ def parse_settings(options: Mapping[str, str]) -> Settings:
     one("replicas", parse_count)
     one("target_rate", parse_positive)
     one("price_per_hour", parse_positive)
+    one("hardware", lambda text, _: parse_hardware(text))
+    one("model_config", find_model)
+    if "model_config" in options and "hardware" not in options:
+        raise InputError("--model-config needs --hardware, like v6e-2x2.")
     target = _target(options, one("timeout", parse_seconds) or _TIMEOUT_S)
     auto = options.get("users", "").lower() == "auto"
     metrics_urls = several("metrics_url", _metrics_url) or [f"{target.host}/metrics"]
