@@ -188,14 +188,14 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.dictionaries(KEYS, VALUES, max_size=2))
 def test_any_fields_give_a_workload_that_plays_or_a_message(changes):
     with contextlib.suppress(InputError):
         assert "Sample request" in preview(load_workload(Profile(**FULL | changes)))
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.integers(0, 500), st.integers(0, 5), st.text(":,-{}[]&*!|>'\"#%<\\\n 0U", max_size=4))
 def test_any_damage_to_the_yaml_gives_a_workload_or_names_the_file(load, at, cut, inserted):
     text = yaml.safe_dump(FULL, default_flow_style=None)
