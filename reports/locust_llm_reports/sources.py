@@ -7,16 +7,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TypeVar
 
-import pandas as pd
-
 from locust_llm_reports.analysis.capacity import Deployment
 from locust_llm_reports.analysis.cells import summarize_run
 from locust_llm_reports.analysis.curves import group_curves
 from locust_llm_reports.analysis.findings import Source
-from locust_llm_reports.analysis.server_window import ServerWindow
+from locust_llm_reports.analysis.server_view import add_server_throughput, timeline
 from locust_llm_reports.analysis.summary import CellSummary
 from locust_llm_reports.analysis.utilization import apply_roofline, parse_hardware
-from locust_llm_reports.analysis.window import Window
 from locust_llm_reports.errors import InputError
 from locust_llm_reports.importers.cells import align_lengths, place, to_cells
 from locust_llm_reports.importers.columns import ColumnChoices
@@ -24,12 +21,10 @@ from locust_llm_reports.importers.files import Results, read_results
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.quantities import parse_count, parse_positive
 from locust_llm_reports.runs.manifest import MANIFEST_FILE, Manifest, read_manifest
-from locust_llm_reports.runs.reader import RunData, read_run
-from locust_llm_reports.runs.server_samples import GAUGES
+from locust_llm_reports.runs.reader import read_run
 from locust_llm_reports.slo import parse_slo
 
 _Value = TypeVar("_Value")
-_TIMELINE_POINTS = 600
 _MOST_CURVES = 100
 _UNCHECKED = (
     "Measured elsewhere: there are no error bars, and a verdict covers only failures, overload "
@@ -121,7 +116,9 @@ def _load_run(folder: Path, options: ReportOptions) -> Source:
     settings = _Settings(options, read_manifest(folder))
     run = read_run(folder)
     cells = summarize_run(run, settings.gate)
-    source = Source(folder, cells, list(run.manifest.notes), run.manifest, _timeline(run))
+    source = Source(folder, cells, list(run.manifest.notes), run.manifest, timeline(run))
+    for cell, record in zip(cells, run.manifest.finished_cells, strict=True):
+        add_server_throughput(cell, record, run)
     source.gate, source.deployment = settings.gate, settings.deployment
     try:
         settings.check_hardware(source, cells, run.manifest.server.model)
@@ -158,22 +155,6 @@ def _check_flags_apply(sources: Sequence[Source], options: ReportOptions) -> Non
             if getattr(options, name):
                 flag = "--" + name.replace("_", "-")
                 raise InputError(f"{flag} is for imported results, not for runs. Leave it out.")
-
-
-def _timeline(run: RunData) -> dict[str, list[float]]:
-    """The gauges summed over the replicas, in few enough steps to draw."""
-    if run.server.empty:
-        return {}
-    samples = ServerWindow.of(run.server, Window(0.0, float("inf"))).samples
-    if len(samples) < 2:
-        return {}
-    elapsed = samples["at"] - samples["at"].min()
-    step_s = max(2.0, elapsed.max() / _TIMELINE_POINTS)
-    steps = (elapsed // step_s * step_s).rename("time_s")
-    by_step = samples.groupby([steps, "replica"])[list(GAUGES)].mean().groupby("time_s")
-    totals: pd.DataFrame = by_step.sum(min_count=1).assign(kv_usage=by_step.mean()["kv_usage"])
-    table = totals.reset_index().dropna(axis="columns", how="all")
-    return {str(name): table[name].tolist() for name in table}
 
 
 def _keep_labels_apart(sources: Sequence[Source]) -> None:

@@ -8,12 +8,15 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from locust_llm_reports.analysis.curves import Curve
 from locust_llm_reports.analysis.summary import CellSummary
 
 IN_FLIGHT_SHARE = 0.8  # of the limit; the HPA lets a metric stray 10% before it acts
 # The HPA goes from two replicas to one only when every metric is at half of its target or less.
 IDLE_CLEARANCE = 2.2
+_NEVER_IDLE = 0.98  # users with no think time fall this short only between two requests
 _LEAST_QUEUE_SHARE = 0.1  # of the limit, so that a passing request or two adds no replica
 
 
@@ -36,6 +39,7 @@ class Thresholds:
     waiting_measured: bool  # by the server; else estimated from TTFT
     waiting: int
     latency: LatencyTrigger | None
+    requests_per_s: float | None  # what a replica completes with `in_flight` requests
 
 
 def derive_thresholds(curve: Curve, cap: CellSummary, replicas: int) -> Thresholds | None:
@@ -52,13 +56,31 @@ def derive_thresholds(curve: Curve, cap: CellSummary, replicas: int) -> Threshol
         waiting_measured="server_waiting_mean" in cap.figures,
         waiting=math.ceil(max(waiting, _LEAST_QUEUE_SHARE * in_flight)),
         latency=_latency(cap, idle),
+        requests_per_s=_requests_per_s(curve, cap, IN_FLIGHT_SHARE * total, replicas),
     )
 
 
 def _in_flight(cell: CellSummary) -> float | None:
     figures = cell.figures
     by_littles_law = figures.get("requests_per_s", 0) * figures.get("e2e_mean_ms", 0) / 1e3
-    return figures.get("mean_in_flight") or cell.users or by_littles_law
+    measured = figures.get("mean_in_flight")
+    if cell.users and (not measured or measured >= _NEVER_IDLE * cell.users):
+        return cell.users
+    return measured or by_littles_law
+
+
+def _requests_per_s(
+    curve: Curve, cap: CellSummary, in_flight: float, replicas: int
+) -> float | None:
+    """Near the knee, one replica fewer adds far more than its share of requests in flight.
+
+    On that metric alone the HPA would drop a replica and add it back for ever. The rate is linear
+    in the number of replicas, so it lets one go only when the rest can carry the traffic.
+    """
+    below = (cell for cell in curve.points if cell.level <= cap.level)
+    known = sorted((_in_flight(c) or 0, c.figures.get("requests_per_s", 0)) for c in below)
+    rate = float(np.interp(in_flight, *zip((0, 0), *known, strict=True))) / replicas
+    return max(0.001, round(float(f"{rate:.3g}"), 3)) if rate else None
 
 
 def _mean_e2e_s(cell: CellSummary) -> float | None:

@@ -94,7 +94,7 @@ def meaning_of(heading: str) -> Meaning | None:
 
 
 def _by_words(heading: str) -> Meaning | None:
-    text = re.sub(r"(?<=[a-z\d])(?=[A-Z][a-z]|[A-Z]{2}|P\d)", " ", heading).lower()
+    text = re.sub(r"(?<=[a-z\d])(?=[A-Z])", " ", heading).lower()
     text = " ".join(re.findall(r"[^\W_]+|[/%]", text))
     for phrase, word in _PHRASES.items():
         text = re.sub(rf"(?<!\S)(?:{phrase})(?!\S)", word, text)

@@ -45,13 +45,11 @@ def context_answer(findings: Sequence[Finding]) -> Answer:
             f"{best.input_tokens:,}-token prompts."
         )
     for finding in findings:
-        if (
-            len(finding.curve.points) != 1
-            or finding.misses_gate
-            or finding.source.deployment.target_rate
-        ):
-            details = " ".join([_headline(finding), *_plan(finding)])
-            sentences.append(f"{finding.curve.workload.input_tokens:,} tokens: {details}")
+        advice = [*_next(finding), *_why(finding)] if len(finding.curve.points) > 1 else []
+        details = [*advice, *_plan(finding), *_doubts(finding)]
+        if len(finding.curve.points) != 1 or finding.misses_gate or details:
+            said = " ".join([_headline(finding), *details])
+            sentences.append(f"{finding.curve.workload.input_tokens:,} tokens: {said}")
     curve = findings[0].curve
     suffix = ", simulated" if findings[0].source.simulated else ""
     subject = f"{say.on(curve.label, curve.workload.profile)}, by prompt length{suffix}"
@@ -118,10 +116,15 @@ def _scaling(finding: Finding) -> Iterator[str]:
         if reading.knee_bounds[0] != reading.knee_bounds[1]:
             sentence += f" The error bars allow {say.span(reading.knee_bounds, knee.axis)}."
         yield sentence
+    yield from _next(finding)
+
+
+def _next(finding: Finding) -> Iterator[str]:
+    reading = finding.reading
     if reading.next_levels:
         levels = ",".join(f"{level:g}" for level in reading.next_levels)
         longer = " with a longer --duration" if reading.shape == "unclear" else ""
-        yield f"To find the knee, run --{first.axis} {levels}{longer} next."
+        yield f"To find the knee, run --{finding.curve.workload.axis} {levels}{longer} next."
     elif reading.shape == "saturated":
         yield "One user keeps the server busy, so more only wait: add replicas instead."
 
@@ -193,7 +196,7 @@ def _why(finding: Finding) -> Iterator[str]:
     knee = finding.reading.knee or 0
     for cell in finding.curve.points:
         if cell.level >= knee and (found := cell.diagnosis):
-            yield f"The limit at {say.load_of(cell)}: {say.diagnosis(found)}"
+            yield f"The cause at {say.load_of(cell)}: {found.cause}. {found.evidence} {found.fix}"
             return
 
 
@@ -241,7 +244,8 @@ def _doubts(finding: Finding) -> Iterator[str]:
             codes = dict.fromkeys(
                 w.code for c in cells for w in c.warnings if w.severity == verdict
             )
-            yield f"{consequence}: {levels} ({', '.join(codes)}). The verdicts give the fix."
+            reasons = ", ".join(codes).replace("_", " ")
+            yield f"{consequence}: {levels} ({reasons}). The verdicts give the fix."
 
 
 def _key_figures(finding: Finding) -> dict[str, str]:

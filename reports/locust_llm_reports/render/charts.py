@@ -215,7 +215,7 @@ def parts(finding: Finding, name: str) -> Chart | None:
     )
 
 
-def context(findings: Sequence[Finding], name: str) -> list[Chart]:
+def context(findings: Sequence[Finding], suffix: str) -> list[Chart]:
     """For the curves of one label and profile that differ in their prompts' length."""
     cells = [cell for finding in findings for cell in finding.curve.points]
     cells.sort(key=lambda cell: (cell.level, _length(cell)))
@@ -241,11 +241,13 @@ def context(findings: Sequence[Finding], name: str) -> list[Chart]:
         if any(values.values()) and len(loads) > 1:
             maps.append(HeatMap(unit, x_label, say.AXES[curve.workload.axis], values, suspect))
     title = f"{say.on(curve.label, curve.workload.profile)}, by prompt length"
-    chart = _chart(f"context-{name}", title, _BANDS, panels, findings)
+    chart = _chart(f"context{suffix}", title, _BANDS, panels, findings)
     charts = [replace(chart, in_terminal=True)] if chart else []
     if maps:
         caption = "A star marks a suspect cell. A blank one is invalid or was not run."
-        charts.append(Chart(f"heat_map-{name}", title, caption, maps, findings[0].source.simulated))
+        charts.append(
+            Chart(f"heat_map{suffix}", title, caption, maps, findings[0].source.simulated)
+        )
     return charts
 
 

@@ -5,6 +5,7 @@ import shlex
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import chain
 
 from locust_llm_reports.analysis.comparison import Comparison
 from locust_llm_reports.analysis.findings import Finding, Source
@@ -38,7 +39,8 @@ def outline(
 ) -> Document:
     names = say.file_names(findings)
     sweeps = _context_sweeps(findings)
-    context = (chart for sweep in sweeps for chart in charts.context(sweep, names[sweep[0]]))
+    suffixes = [f"-{names[sweep[0]]}" * (len(sweeps) > 1) for sweep in sweeps]
+    context = chain.from_iterable(map(charts.context, sweeps, suffixes))
     mixes = (charts.parts(finding, names[finding]) for finding in findings)
     # One cell has no curve to draw, and its table gives the server's means: matplotlib stays out.
     watched = {f.source: names[f] for f in reversed(findings) if len(f.source.cells) > 1}
@@ -87,10 +89,10 @@ def _answers(
         yield comparison.gate(comparisons, regression_share)
     for reference in dict.fromkeys(each.reference for each in comparisons):
         yield comparison.pick([each for each in comparisons if each.reference is reference])
-    if sum(len(finding.curve.points) > 1 for finding in findings) > 1:
-        yield tables.overview(findings)
     sweeps = _context_sweeps(findings)
     yield from map(context_answer, sweeps)
+    if sum(len(finding.curve.points) > 1 for finding in findings) > 1:
+        yield tables.overview(findings)
     rest = [finding for finding in findings if not any(finding in sweep for sweep in sweeps)]
     for finding in rest:
         name = "throughput" if len(findings) == 1 else f"curve-{names[finding]}"
@@ -135,31 +137,29 @@ def _cautions(
         )
 
 
-def _grouped(finding: Finding, sentences: Iterable[tuple[float, str]]) -> Notes | None:
-    """Levels of which the same is said share a line."""
-    levels: dict[str, list[float]] = {}
-    for level, sentence in sentences:
-        levels.setdefault(sentence, []).append(level)
-    axis = finding.curve.workload.axis
-    lines = [
-        f"{say.listed([*map(say.exact, most), say.load(last, axis)])}: {sentence}"
-        for sentence, (*most, last) in levels.items()
-    ]
+def _grouped(finding: Finding, remarks: Iterable[tuple[float, str, str]]) -> Notes | None:
+    """Each is a level, a sentence and a fix. Like sentences share a line; a fix is said once."""
+    levels: dict[tuple[str, str], list[float]] = {}
+    for level, sentence, fix in remarks:
+        levels.setdefault((sentence, fix), []).append(level)
+    lines, said = [], set()
+    for (sentence, fix), (*most, last) in levels.items():
+        where = say.listed([*map(say.exact, most), say.load(last, finding.curve.workload.axis)])
+        lines.append(f"{where}: {sentence}" + f" {fix}" * (fix not in said))
+        said.add(fix)
     return Notes(say.subject(finding), lines) if lines else None
 
 
 def _causes(finding: Finding) -> Notes | None:
     diagnosed = ((cell.level, cell.diagnosis) for cell in finding.curve.points if cell.diagnosis)
-    return _grouped(finding, ((level, say.diagnosis(d)) for level, d in diagnosed))
+    return _grouped(finding, ((level, f"{d.cause}. {d.evidence}", d.fix) for level, d in diagnosed))
 
 
 def _verdicts(findings: Sequence[Finding]) -> Iterator[Notes | None]:
     for finding in findings:
         warnings = ((cell.level, w) for cell in finding.curve.cells for w in cell.warnings)
-        yield _grouped(
-            finding,
-            ((level, f"{w.severity}, {w.code}. {w.evidence} {w.fix}") for level, w in warnings),
-        )
+        remarks = ((level, f"{w.severity}, {w.code}. {w.evidence}", w.fix) for level, w in warnings)
+        yield _grouped(finding, remarks)
 
 
 def _settings(source: Source) -> Iterator[Block]:

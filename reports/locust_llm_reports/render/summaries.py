@@ -101,6 +101,7 @@ def _curve(finding: Finding) -> dict[str, Any]:
             "limit": thresholds.limit,
             "in_flight": thresholds.in_flight,
             "waiting": thresholds.waiting,
+            "requests_per_s": thresholds.requests_per_s,
             "latency_metric": thresholds.latency and thresholds.latency.metric,
             "latency_mean_s": thresholds.latency and thresholds.latency.threshold_s,
         },

@@ -21,12 +21,18 @@ _COSTS = {
 _SERVER_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "server_running_mean": ("Running", say.number),
     "server_waiting_mean": ("Waiting", say.number),
-    "server_kv_usage_max": ("KV cache, most", say.percent),
+    "server_kv_usage_max": ("Most KV cache", say.percent),
     "server_preemptions": ("Preempted", say.exact),
     "queue_wait_mean_ms": ("Queue wait", say.duration),
     "prefill_mean_ms": ("Prefill", say.duration),
     "compute_share": ("Of compute", say.percent),
     "bandwidth_share": ("Of bandwidth", say.percent),
+}
+
+_SERVER_NOTES = {
+    "Queue wait": "Queue wait and prefill are the two parts of the mean TTFT.",
+    "Of compute": "Shares are of the hardware's published peaks, for bf16.",
+    "Its count over ours": "The counts are of tokens/s, and differ a little at a window's edges.",
 }
 
 
@@ -189,14 +195,29 @@ def server(finding: Finding) -> Table | None:
     causes = [cell.diagnosis.cause if cell.diagnosis else _NOTHING for cell in cells]
     columns = _filled(
         *(
-            _figure(cells, heading, name, show, detail=name == "server_preemptions")
+            _figure(
+                cells,
+                heading,
+                name,
+                show,
+                detail=name in ("server_preemptions", "server_running_mean"),
+            )
             for name, (heading, show) in _SERVER_FIGURES.items()
         ),
+        Column("Its count over ours", list(map(_counted_by_server, cells))),
         Column("Limited by", causes, numeric=False),
     )
     if not columns:
         return None
-    return Table(say.subject(finding), [_levels(cells), *columns], marked_row=_cap_row(finding))
+    notes = (_SERVER_NOTES[c.heading] for c in columns if c.heading in _SERVER_NOTES)
+    return Table(
+        say.subject(finding), [_levels(cells), *columns], " ".join(notes), _cap_row(finding)
+    )
+
+
+def _counted_by_server(cell: CellSummary) -> str:
+    its, ours = (cell.figures.get(f"{whose}_tokens_per_s") for whose in ("server", "total"))
+    return f"{its / ours:.2f}x" if its is not None and ours else _NOTHING
 
 
 def failures(finding: Finding) -> Table | None:
@@ -216,6 +237,7 @@ def thresholds(findings: Sequence[Finding], folders: dict[Finding, str]) -> Tabl
     known = {finding: finding.thresholds for finding in findings if finding.thresholds}
     if not known:
         return None
+    rates = [each.requests_per_s for each in known.values()]
     latencies = [
         f"{each.latency.metric.upper()} {say.duration(each.latency.threshold_s * 1e3)}"
         if each.latency
@@ -228,6 +250,7 @@ def thresholds(findings: Sequence[Finding], folders: dict[Finding, str]) -> Tabl
         Column("In flight", [say.exact(each.in_flight) for each in known.values()]),
         Column("Waiting", [say.exact(each.waiting) for each in known.values()]),
         Column("Mean latency", latencies),
+        Column("Requests/s", [say.exact(rate) if rate else _NOTHING for rate in rates]),
     )
     note = (
         "Limit is the most requests in flight for one replica. Add a replica when any of the other "

@@ -3,7 +3,7 @@
 import math
 import string
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import rich.box
 import rich.table
@@ -140,6 +140,14 @@ def _plot(panel: Panel, width: int) -> str:
     """Each line's points carry a letter, which tells them apart without colour."""
     import plotext  # type: ignore[import-untyped]
 
+    top = max(y for line in panel.lines for y in line.y) or 1.0
+    bottom = min(y for line in panel.lines for y in line.y)
+    logarithmic = panel.log_y and 0 < 8 * bottom < top
+    place: Callable[[float], float] = math.log2 if logarithmic else float
+    heights = [
+        bottom * (top / bottom) ** (step / 4) if logarithmic else top * step / 4
+        for step in range(5)
+    ]
     figure = plotext.figure
     plotext.terminal.limit(False, False)
     figure.clear()
@@ -148,17 +156,14 @@ def _plot(panel: Panel, width: int) -> str:
     for joined in (True, False):  # letters go on top of every line
         for letter, line in lettered:
             if line.x:
-                signal = figure.signal(
-                    list(map(math.log2, line.x)), line.y, marker="." if joined else letter
-                )
+                x, y = list(map(math.log2, line.x)), list(map(place, line.y))
+                signal = figure.signal(x, y, marker="." if joined else letter)
                 signal.lines(joined)
                 figure.draw(signal)
     levels = sorted({x for line in panel.lines for x in line.x})
     figure.ruler("x").ticks(list(map(math.log2, levels)), list(map(say.exact, levels)))
-    top = max(y for line in panel.lines for y in line.y) or 1.0
-    heights = [top * quarter / 4 for quarter in range(5)]
-    figure.ruler("y").lim(0, top)
-    figure.ruler("y").ticks(heights, list(map(say.number, heights)))
+    figure.ruler("y").lim(place(heights[0]), place(top))
+    figure.ruler("y").ticks(list(map(place, heights)), list(map(say.number, heights)))
     figure.label(panel.x_label, "x")
     legend = "\n".join(f"  {letter}  {one_line(line.name)}" for letter, line in lettered)
     return f"{figure.build().string(colorless=True).rstrip()}\n{legend}"

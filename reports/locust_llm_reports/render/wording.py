@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from locust_llm_reports.analysis.curves import IMPORTED, Curve, Workload
 from locust_llm_reports.analysis.findings import Finding
 from locust_llm_reports.analysis.reading import failure_share
-from locust_llm_reports.analysis.summary import CellSummary, Diagnosis
+from locust_llm_reports.analysis.summary import CellSummary
 
 UNITS = {
     "total_tokens_per_s": "tokens/s",
@@ -82,7 +82,9 @@ def figure_name(column: str) -> str:
 
 
 def latency_column(cells: Sequence[CellSummary], metric: str, first: str = "p95") -> str | None:
-    """The statistic that most of the cells have, and among equals the most telling."""
+    """`first` if most cells have it, or else the statistic that the most have."""
+    if 2 * sum(f"{metric}_{first}_ms" in cell.figures for cell in cells) > len(cells):
+        return f"{metric}_{first}_ms"
     columns = [f"{metric}_{name}_ms" for name in (first, "p50", "mean", "p95", "p99", "p90")]
     best = max(columns, key=lambda column: sum(column in cell.figures for cell in cells))
     return best if any(best in cell.figures for cell in cells) else None
@@ -97,10 +99,6 @@ def failed_part(cell: CellSummary) -> str:
     """Empty for an imported count of failures that comes with no total."""
     known = cell.figures.keys() & {"requests", "failed_share"}
     return percent(failure_share(cell) or 1) if known else ""
-
-
-def diagnosis(found: Diagnosis) -> str:
-    return f"{found.cause}. {found.evidence} {found.fix}"
 
 
 def workload_name(workload: Workload) -> str:
@@ -147,7 +145,11 @@ def file_names(findings: Sequence[Finding]) -> dict[Finding, str]:
     names: dict[Finding, str] = {}
     for finding in findings:
         curve = finding.curve
-        parts = (curve.label[-40:], curve.workload.profile[:30], curve.workload.input_tokens or "")
+        profile, length, *_ = curve.workload
+        lengths = {
+            f.curve.workload.input_tokens for f in findings if f.curve.workload[0] == profile
+        }
+        parts = (curve.label[-40:], profile[:30], length if length and len(lengths) > 1 else "")
         stem = re.sub(r"[^a-z0-9]+", "-", "-".join(map(str, parts)).lower()).strip("-") or "curve"
         name, copy = stem, 1
         while name in names.values():
