@@ -32,7 +32,7 @@ _SERVER_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 _SERVER_NOTES = {
     "Queue wait": "Queue wait and prefill are the two parts of the mean TTFT.",
     "Of compute": "Shares are of the hardware's published peaks, for bf16.",
-    "Its count over ours": "The counts are of tokens/s, and differ a little at a window's edges.",
+    "Its count over ours": "Both count tokens/s, and differ a little at a window's edges.",
 }
 
 
