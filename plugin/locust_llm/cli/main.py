@@ -32,7 +32,10 @@ def main() -> int:
         if sys.argv[1:2] == [name]:
             module = importlib.import_module(f"locust_llm.cli.{name}")
             module.add_arguments(command)
-    arguments = parser.parse_args()
+    arguments, unknown = parser.parse_known_args()
+    if unknown and "other_flags" not in arguments:  # a command that passes them on declares this
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    arguments.other_flags = unknown
     try:
         exit_code: int = module.main(arguments)
         sys.stdout.flush()

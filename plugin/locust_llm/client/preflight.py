@@ -149,6 +149,11 @@ def _unreachable(target: Target, error: Exception) -> InputError:
 
 
 def key_error(target: Target, http_status: int) -> InputError:
+    if not target.api_key_env:
+        return InputError(
+            f"{target.host} wants an API key (HTTP {http_status}), and a host typed into the page "
+            "is never sent one. Start again with the key in OPENAI_API_KEY, and this host after -H."
+        )
     problem = "refused the API key" if target.api_key else "wants an API key"
     return InputError(
         f"{target.host} {problem} (HTTP {http_status}). Put the key in {target.api_key_env}, "

@@ -13,8 +13,8 @@ class Option:
     metavar: str
     help: str
     repeatable: bool = False
-    # Whoever can open the page must not choose files to write, or where the key is sent from.
-    in_web_form: bool = True
+    # Without one, it is not in the web form: files and the key's variable must never be.
+    form_label: str = ""
     may_change_on_resume: bool = False
 
     @property
@@ -23,31 +23,71 @@ class Option:
 
 
 def _advice(name: str, metavar: str, text: str) -> Option:
-    return Option(name, metavar, text, in_web_form=False, may_change_on_resume=True)
+    return Option(name, metavar, text, may_change_on_resume=True)
 
 
 OPTIONS = (
-    Option("profile", "NAME_OR_FILE", "a built-in or a YAML file; repeatable", repeatable=True),
-    Option("model", "NAME", "default: the server's only model"),
-    Option("users", "N,...", "levels of users to sweep, like 1,4,16, or auto to find the knee"),
-    Option("rate", "R,...", "levels of requests per second to sweep, as an open loop"),
-    Option("input_tokens", "N,...", "input lengths to sweep, in place of the profile's"),
-    Option("output_tokens", "N", "output length, in place of the profile's"),
-    Option("duration", "TIME", "each cell's window; default: until its interval is tight"),
-    Option("warmup", "TIME", "least time before each window; default: until steady"),
-    Option("timeout", "TIME", "deadline for a whole request; default: 30m"),
-    Option("slo", "LIMITS", "latency limits, like 'ttft_p95<1.2s,e2e_p99<30s'"),
-    Option("label", "TEXT", "the run's name in reports; default: the model's"),
-    Option("seed", "N", "fixes lengths and arrivals; default: 0", in_web_form=False),
-    Option("out", "DIR", "the run folder; default: a new one under runs/", in_web_form=False),
     Option(
-        "transport", "NAME", "fast (default), or openai to go through a proxy", in_web_form=False
+        "profile",
+        "NAME_OR_FILE",
+        "a built-in or a YAML file; repeatable",
+        repeatable=True,
+        form_label="Profile",
     ),
+    Option("model", "NAME", "default: the server's only model", form_label="Model"),
+    Option(
+        "users",
+        "N,...",
+        "levels of users to sweep, like 1,4,16, or auto to find the knee",
+        form_label="Levels of users",
+    ),
+    Option(
+        "rate",
+        "R,...",
+        "levels of requests per second to sweep, as an open loop",
+        form_label="Requests per second",
+    ),
+    Option(
+        "input_tokens",
+        "N,...",
+        "input lengths to sweep, in place of the profile's",
+        form_label="Input tokens",
+    ),
+    Option(
+        "output_tokens", "N", "output length, in place of the profile's", form_label="Output tokens"
+    ),
+    Option(
+        "duration",
+        "TIME",
+        "each cell's window; default: until its interval is tight",
+        form_label="Time per level",
+    ),
+    Option(
+        "warmup",
+        "TIME",
+        "least time before each window; default: until steady",
+        form_label="Warm-up",
+    ),
+    Option(
+        "timeout",
+        "TIME",
+        "deadline for a whole request; default: 30m",
+        form_label="Request timeout",
+    ),
+    Option(
+        "slo",
+        "LIMITS",
+        "latency limits, like 'ttft_p95<1.2s,e2e_p99<30s'",
+        form_label="Latency limits",
+    ),
+    Option("label", "TEXT", "the run's name in reports; default: the model's", form_label="Label"),
+    Option("seed", "N", "fixes lengths and arrivals; default: 0"),
+    Option("out", "DIR", "the run folder; default: a new one under runs/"),
+    Option("transport", "NAME", "fast (default), or openai to go through a proxy"),
     Option(
         "max_in_flight",
         "N",
         "where an open loop stops adding load; default: 2048",
-        in_web_form=False,
     ),
     _advice("api_key_env", "NAME", "the variable that holds the key; default: OPENAI_API_KEY"),
     _advice("ca_file", "FILE", "a PEM file with the server's certificate authority"),
@@ -56,7 +96,6 @@ OPTIONS = (
         "URL",
         "a replica's metrics; repeatable; default: the host's /metrics; none turns it off",
         repeatable=True,
-        in_web_form=False,
         may_change_on_resume=True,
     ),
     _advice("replicas", "N", "replicas behind the host; default: 1"),
@@ -90,7 +129,7 @@ def add_options(parser: Any, *, to_locust: bool = False) -> None:
             default="" if to_locust else None,
             metavar=option.metavar,
             help=option.help,
-            **({"include_in_web_ui": option.in_web_form} if to_locust else {}),
+            **({"include_in_web_ui": False} if to_locust else {}),  # we draw our own fields
         )
 
 

@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -15,12 +16,13 @@ from locust_llm.harness.agent import Agent
 from locust_llm.harness.conductor import Conductor, Job
 from locust_llm.harness.fleet import Fleet
 from locust_llm.harness.logs import quieten_libraries
-from locust_llm.harness.options import OPTIONS, add_options, as_flags, given_options, with_prefix
+from locust_llm.harness.options import add_options, as_flags, given_options, with_prefix
 from locust_llm.harness.plan import plan_subjects
 from locust_llm.harness.recorder import refuse_used_folder
-from locust_llm.harness.settings import parse_settings
+from locust_llm.harness.settings import Settings, parse_settings
 from locust_llm.harness.signals import Signals
 from locust_llm.harness.user import LLMUser
+from locust_llm.harness.web.page import Page
 from locust_llm_reports.errors import InputError
 
 logger = logging.getLogger("locust_llm")
@@ -36,12 +38,7 @@ class Station:
         self.fleet = Fleet(environment)
         self.conductor: Conductor | None = None  # of the latest test
         self.error = ""  # why the latest test did not start, or stopped
-        # A posted form can set any option, shown in it or not.
-        self._fixed = {
-            f"llm_{option.name}": getattr(self._options, f"llm_{option.name}", "")
-            for option in OPTIONS
-            if not option.in_web_form
-        }
+        self.confined: Callable[[Settings], Settings] = lambda settings: settings
         self._testing = False
         self._started_at = 0.0
         environment.events.test_start.add_listener(self._on_test_start)
@@ -62,11 +59,10 @@ class Station:
         gevent.spawn(self._conduct, self.conductor, gevent.getcurrent())
 
     def _job(self, classes: list[type[LLMUser]]) -> Job:
-        vars(self._options).update(self._fixed)
         given = given_options(self._options, "llm_")
         if host := self.environment.host or classes[0].host:
             given["host"] = host.strip()
-        settings = parse_settings(given)
+        settings = self.confined(parse_settings(given))
         if self._options.headless:
             refuse_used_folder(settings.out)
         subjects = plan_subjects(settings, classes)
@@ -160,7 +156,10 @@ def _on_init(environment: Environment, **_: Any) -> None:
     if isinstance(environment.runner, WorkerRunner):
         environment.events.quitting.add_listener(lambda **_: agent.leave())
         return
-    Station(environment, signals)
+    station = Station(environment, signals)
+    classes = (environment.available_user_classes or {}).values()
+    if environment.web_ui and any(issubclass(user_class, LLMUser) for user_class in classes):
+        Page(station)
 
 
 events.init_command_line_parser.add_listener(_on_parser)

@@ -80,7 +80,7 @@ def parse_settings(options: Mapping[str, str]) -> Settings:
     return Settings(
         options={**options, "host": target.host},
         target=target,
-        profiles=_profile_sources(options.get("profile", "")),
+        profiles=profile_sources(options.get("profile", "")),
         users="auto" if auto else sorted(set(several("users", _users))),
         rates=sorted(set(several("rate", lambda text, flag: parse_positive(text, flag, high=1e6)))),
         input_tokens=sorted(set(several("input_tokens", parse_count))),
@@ -114,7 +114,7 @@ def _items(text: str, flag: str) -> list[str]:
     return items
 
 
-def _profile_sources(text: str) -> list[str]:
+def profile_sources(text: str) -> list[str]:
     """Splits at commas, except at those inside the name of a file that exists."""
     pieces, sources = text.split(","), []
     while pieces:

@@ -1,0 +1,52 @@
+"""`locust-llm web`: Locust's own command, with a locustfile that plays any profile."""
+
+import argparse
+import socket
+import sys
+from importlib import resources
+from typing import Any
+
+from locust_llm.harness.options import add_options, as_flags, given_options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "These fill in the start form, or fix what it does not offer. Any other flag goes to "
+        "Locust, like --web-host (default: 127.0.0.1), --web-port (8089), --processes or --master."
+    )
+    parser.add_argument("--host", "-H", metavar="URL", help="the server; only it gets the key")
+    add_options(parser)
+    parser.set_defaults(other_flags=[])
+
+
+def main(arguments: argparse.Namespace) -> int:
+    import locust.main
+
+    locust.events.init_command_line_parser.add_listener(_set_defaults)
+    locust.events.init.add_listener(_check_port)
+    locustfile = resources.files("locust_llm.harness.web") / "locustfile.py"
+    ours = as_flags(given_options(arguments), "llm-")
+    sys.argv = ["locust", "-f", str(locustfile), *ours, *arguments.other_flags]
+    locust.main.main()
+    return 0
+
+
+def _set_defaults(parser: argparse.ArgumentParser) -> None:
+    # Users take their own turns to start, so a slow ramp would only add waiting.
+    parser.set_defaults(web_host="127.0.0.1", spawn_rate=100)
+
+
+def _check_port(web_ui: Any, **_: Any) -> None:
+    """Locust would end in a traceback."""
+    if not web_ui:
+        return
+    try:
+        family = socket.AF_INET6 if ":" in web_ui.host else socket.AF_INET
+        socket.create_server((web_ui.host, web_ui.port), family=family).close()
+    except (OSError, OverflowError) as error:
+        print(
+            f"error: Cannot serve the page at {web_ui.host}:{web_ui.port}: {error}. "
+            "Change --web-port or --web-host.",
+            file=sys.stderr,
+        )
+        sys.exit(2)
