@@ -160,3 +160,10 @@ def test_any_curve_gets_an_answer_whose_cap_is_safe_and_not_past_the_knee(made, 
         assert reading.cap <= (reading.knee or reading.cap)
     if reading.knee:
         assert finding.curve.points[0].level < reading.knee <= reading.peak
+
+
+def test_a_thin_lowest_level_is_not_blamed_for_a_missing_cap():
+    made = [cell(1, 100), *cells({4: 400, 16: 1500}, ttft_p95_ms=100)]
+    sentences = " ".join(curve_answer(finding_of(made, "ttft_p95<1s")).sentences)
+    assert "no cap" not in sentences
+    assert "meets the SLO (ttft_p95<1s) is 16 users" in sentences

@@ -131,7 +131,7 @@ def test_the_curves_carry_their_intervals_knee_and_slo(two_runs, tmp_path, undra
     (line,) = rates.lines
     assert all(low < y < high for y, (low, high) in zip(line.y, line.bounds, strict=True))
     assert rates.marks == {"knee and cap: 16": 16}
-    assert waits.limits == {"SLO ttft_p95<1.2s": 1.2}
+    assert waits.limits == {"SLO: TTFT p95 1.20 s": 1.2}
 
 
 @pytest.mark.parametrize(

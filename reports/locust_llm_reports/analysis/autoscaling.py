@@ -34,6 +34,7 @@ class LatencyTrigger:
 @dataclass(frozen=True)
 class Thresholds:
     limit: int  # requests in flight on one replica
+    in_flight_at_cap: float
     in_flight: float
     waiting_at_cap: float
     waiting_measured: bool  # by the server; else estimated from TTFT
@@ -51,6 +52,7 @@ def derive_thresholds(curve: Curve, cap: CellSummary, replicas: int) -> Threshol
     waiting = _waiting(cap, idle, total) / replicas
     return Thresholds(
         limit=max(1, round(in_flight)),
+        in_flight_at_cap=in_flight,
         in_flight=max(0.1, round(IN_FLIGHT_SHARE * in_flight, 1)),
         waiting_at_cap=waiting,
         waiting_measured="server_waiting_mean" in cap.figures,

@@ -45,11 +45,13 @@ def context_answer(findings: Sequence[Finding]) -> Answer:
             f"{best.input_tokens:,}-token prompts."
         )
     for finding in findings:
-        advice = [*_next(finding), *_why(finding)] if len(finding.curve.points) > 1 else []
+        advice = _next(finding) if len(finding.curve.points) > 1 else ()
         details = [*advice, *_plan(finding), *_doubts(finding)]
         if len(finding.curve.points) != 1 or finding.misses_gate or details:
             said = " ".join([_headline(finding), *details])
             sentences.append(f"{finding.curve.workload.input_tokens:,} tokens: {said}")
+    length = findings[-1].curve.workload.input_tokens
+    sentences += [f"{length:,} tokens: {cause}" for cause in _why(findings[-1])]
     curve = findings[0].curve
     suffix = ", simulated" if findings[0].source.simulated else ""
     subject = f"{say.on(curve.label, curve.workload.profile)}, by prompt length{suffix}"
@@ -139,7 +141,7 @@ def _cap(finding: Finding) -> Iterator[str]:
         if finding.thresholds and finding.thresholds.limit != cap.users:
             limit = say.counted(finding.thresholds.limit, "request")
             yield f"That is a limit of {limit} in flight on each replica."
-    elif reading.peak and obstacle(curve.points[0], slo):
+    elif reading.peak and (reading.knee or all(obstacle(cell, slo) for cell in curve.points)):
         yield f"There is no cap, because {_obstacle(finding, curve.points[0])}."
     if slo and (within := curve.at(reading.highest_within_slo)):
         goodput = within.figures.get("goodput_per_s")
@@ -224,7 +226,7 @@ def _plan(finding: Finding) -> Iterator[str]:
     if costs := _costs(cell):
         prices = say.listed(f"{say.money(cost)} per {unit}" for unit, cost in costs.items())
         price = say.money(deployment.price_per_hour or 0)
-        yield f"At {price} a replica-hour and fully used at {where}, it costs {prices}."
+        yield f"At {price} a replica-hour, it costs {prices} when fully used at {where}."
 
 
 def _costs(cell: CellSummary) -> dict[str, float]:
@@ -263,5 +265,5 @@ def _key_figures(finding: Finding) -> dict[str, str]:
         figures["Replicas"] = say.exact(cell.figures["replicas_needed"])
     if cell and (costs := _costs(cell)):
         unit, cost = next(iter(costs.items()))
-        figures[f"Per {unit}"] = say.money(cost)
+        figures[f"Cost per {unit.replace('million', '1M')}"] = say.money(cost)
     return figures

@@ -1,5 +1,6 @@
 """Chooses what each chart shows. A chart with no line of two points is not made."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from locust_llm_reports.analysis.summary import CellSummary
 from locust_llm_reports.render import wording as say
 from locust_llm_reports.render.document import Chart, HeatMap, Line, Panel
 
-_BANDS = "Bands are 95% intervals, and hollow points are suspect cells."
+_BANDS = "Bands and bars are 95% intervals where known, and hollow points are suspect cells."
 _MOST_LINES_WITH_MEDIANS = 3
 
 
@@ -23,7 +24,7 @@ def _line(
 ) -> Line:
     cells = [cell for cell in cells if figure in cell.figures]
     scale = 1e-3 if figure.endswith("_ms") else 1.0
-    bounds = [cell.intervals.get(figure, (cell.figures[figure],) * 2) for cell in cells]
+    bounds = [cell.intervals.get(figure, (math.nan, math.nan)) for cell in cells]
     return Line(
         name,
         [x(cell) for cell in cells],
@@ -44,7 +45,10 @@ def _chart(
 
 def _limits(findings: Sequence[Finding], metric: str) -> dict[str, float]:
     limits = (limit for f in findings if f.slo for limit in f.slo.limits if limit.metric == metric)
-    return {f"SLO {limit}": limit.limit_ms / 1e3 for limit in limits}
+    return {
+        f"SLO: {say.figure_name(each.column)} {say.duration(each.limit_ms)}": each.limit_ms / 1e3
+        for each in limits
+    }
 
 
 def _latency_panel(
@@ -52,10 +56,10 @@ def _latency_panel(
 ) -> Panel:
     cells = [cell for finding in findings for cell in finding.curve.points]
     tail, middle = (say.latency_column(cells, metric, first) for first in ("p95", "p50"))
-    if any(f"{metric}_p95_ms" in cell.figures for cell in cells):
-        tail = f"{metric}_p95_ms"
     few = len(findings) <= _MOST_LINES_WITH_MEDIANS
-    columns = list(dict.fromkeys(filter(None, (tail, middle) if few else (middle,))))
+    if few and any(f"{metric}_p95_ms" in cell.figures for cell in cells):
+        tail = f"{metric}_p95_ms"
+    columns = list(dict.fromkeys(filter(None, (tail, middle) if few else (tail,))))
     lines = []
     for finding in findings:
         for dashes, column in enumerate(columns):
@@ -191,7 +195,10 @@ def _trade_off(findings: Sequence[Finding], names: dict[Curve, str]) -> Chart | 
         labels = say.UNITS[figure].capitalize(), f"{say.figure_name(column)} (s)"
         limits = _limits(group, column.split("_")[0])
         panels.append(Panel(profile, *labels, lines, levels=False, log_y=True, limits=limits))
-    caption = "Lower and further right is better. Where a line turns up, load buys only waiting."
+    caption = (
+        "Each point is a level of load. Lower and further right is better: where a line turns up, "
+        "load buys only waiting."
+    )
     return _chart(
         "latency_against_throughput", "What throughput costs in latency", caption, panels, findings
     )

@@ -11,7 +11,7 @@ class Line:
     x: list[float]
     y: list[float]
     style: int  # picks the colour and the marker
-    bounds: list[tuple[float, float]] = field(default_factory=list)  # 95% intervals
+    bounds: list[tuple[float, float]] = field(default_factory=list)  # 95% intervals; NaN for none
     suspect: list[bool] = field(default_factory=list)
     tags: list[str] = field(default_factory=list)  # written beside the points
     knee: float | None = None

@@ -117,10 +117,13 @@ def _draw_panel(axes: Axes, panel: Panel) -> None:
     else:
         axes.set_xlim(left=0)
         axes.xaxis.set_major_formatter(FuncFormatter(_tick))
-    if panel.log_y and heights and max(heights) > 8 * min(heights):
+    # With both axes logarithmic, linear scaling is a straight line that no chord can cross.
+    if heights and (panel.linear_from or (panel.log_y and max(heights) > 8 * min(heights))):
         axes.set_yscale("log")
-        axes.set_ylim(min(heights) / 1.5, max(heights) * 2)
-        steps = (1,) if max(heights) > 1e3 * min(heights) else (1, 2, 5)
+        reach = max(heights) / min(heights)
+        room = max(1.1, reach**0.06)
+        axes.set_ylim(min(heights) / room, max(heights) * room**2.5)
+        steps = (1,) if reach > 1e3 else (1, 2, 5) if reach > 8 else (1, 1.5, 2, 3, 4, 6, 8)
         axes.yaxis.set_major_locator(LogLocator(subs=steps, numticks=20))
         axes.yaxis.set_minor_locator(NullLocator())
     else:
@@ -145,9 +148,10 @@ def _draw_line(axes: Axes, line: Line) -> None:
     colour, marker = _look(line.style)
     dashes, width = ("--", 1.1) if line.dashes else ("-", 1.8)
     axes.plot(line.x, line.y, dashes, color=colour, linewidth=width)
-    if any(low != high for low, high in line.bounds):
+    if line.bounds:
         lows, highs = zip(*line.bounds, strict=True)
         axes.fill_between(line.x, lows, highs, color=colour, alpha=0.16, linewidth=0)
+        axes.vlines(line.x, lows, highs, color=colour, alpha=0.5, linewidth=1)
     if line.suspect:
         faces = ["white" if suspect else colour for suspect in line.suspect]
         size = 12 if line.dashes else 28
@@ -168,10 +172,11 @@ def _annotate(axes: Axes, panel: Panel) -> None:
     along_x, along_y = axes.get_xaxis_transform(), axes.get_yaxis_transform()
     left, right = axes.get_xlim()
     if start := panel.linear_from:
-        end = min(right, start * axes.get_ylim()[1] * 0.97)
+        end = min(right, start * axes.get_ylim()[1] * 0.93)
         x = np.geomspace(left, end, 60)
         axes.plot(x, x / start, ":", color=_GREY, linewidth=1.3)
-        axes.text(end / 1.04, end / start, "linear scaling ", ha="right", va="top", color=_GREY)
+        side = "right" if end > left * (right / left) ** 0.2 else "left"
+        axes.text(end, end / start, "     linear scaling     ", ha=side, va="top", color=_GREY)
     for name, (low, high) in panel.ranges.items():
         room, colour = (right / left) ** 0.018, _RANGE_COLOURS[name]
         low, high = low / room, right if name == "avoid" else high * room

@@ -32,7 +32,7 @@ _SERVER_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 _SERVER_NOTES = {
     "Queue wait": "Queue wait and prefill are the two parts of the mean TTFT.",
     "Of compute": "Shares are of the hardware's published peaks, for bf16.",
-    "Its count over ours": "Both count tokens/s, and differ a little at a window's edges.",
+    "Server count": "Server count is its tokens/s over ours; a window's edges move it a little.",
 }
 
 
@@ -136,7 +136,7 @@ def figures(finding: Finding) -> Table:
         *_latencies(cells, "ttft"),
         *_latencies(cells, "tpot", detail=True)[:1],
         *_latencies(cells, "e2e"),
-        _figure(cells if _waited(cells) else [], "Send wait mean", "wait_mean_ms", say.duration),
+        _figure(cells if _waited(cells) else [], "Send wait", "wait_mean_ms", say.duration),
         _figure(cells, "Goodput", "goodput_per_s"),
         Column("SLO", within if finding.slo else [], numeric=False),
         _figure(cells, "Requests", "requests", say.exact, detail=True),
@@ -185,7 +185,11 @@ def costs(finding: Finding) -> Table | None:
     if deployment.price_per_hour:
         price = say.money(deployment.price_per_hour)
         notes.append(f"Unit costs are for fully used replicas at {price} an hour each.")
-    safe = ["no" if c.verdict == "invalid" or obstacle(c, finding.slo) else "yes" for c in cells]
+        notes.append("Each bears the whole price, so do not add them up.")
+    found = (
+        "slo_unmeasured" if c.verdict == "invalid" else obstacle(c, finding.slo) for c in cells
+    )
+    safe = [{None: "yes", "slo_unmeasured": "unknown"}.get(each, "no") for each in found]
     columns = [_levels(cells), *columns, Column("Safe", safe, numeric=False)]
     return Table(say.subject(finding), columns, " ".join(notes), _cap_row(finding))
 
@@ -204,7 +208,7 @@ def server(finding: Finding) -> Table | None:
             )
             for name, (heading, show) in _SERVER_FIGURES.items()
         ),
-        Column("Its count over ours", list(map(_counted_by_server, cells))),
+        Column("Server count", list(map(_counted_by_server, cells))),
         Column("Limited by", causes, numeric=False),
     )
     if not columns:
