@@ -88,7 +88,7 @@ async def test_a_context_benchmark_returns_findings_that_a_later_report_repeats(
     assert Path(found["paths"]["markdown"]).read_text().startswith("#")
     figures = [figure for figure, _, _ in told]
     assert figures == sorted(set(figures))
-    assert any(message.endswith(" users, 64 tokens in") for _, _, message in told)
+    assert any(message.endswith(", 64 tokens in") for _, _, message in told)
 
     run = Path(found["paths"]["folder"])
     before = {path: path.stat().st_mtime_ns for path in run.rglob("*")}

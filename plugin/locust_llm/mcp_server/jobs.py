@@ -109,7 +109,8 @@ def _describe(records: list[CellRecord]) -> str:
     if not records:
         return "Preparing"
     record = records[-1]
-    load = f"{record.rate:g} requests/s" if record.users is None else f"{record.users} users"
+    users = f"{record.users} user" + "s" * (record.users != 1)
+    load = f"{record.rate:g} requests/s" if record.users is None else users
     length = f", {record.input_tokens} tokens in" * bool(record.input_tokens)
     verb = "Measuring" if record.state == "running" else "Measured"
     return f"{verb} {record.profile} at {load}{length}"
