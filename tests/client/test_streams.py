@@ -53,6 +53,7 @@ def byte_by_byte(data):
     return [step for byte in data for step in (bytes([byte]), 0.0002)]
 
 
+FOLDED = b'event: message\nid: 1\ndata:{"choices":\ndata: [{"delta":{"content":"a"}}]}\n\n'
 NOISE = [delta(), delta(content=None), delta(tool_calls=None), {"choices": [], "usage": None}]
 FINE = {
     "role frame at once": ([HEAD + ROLE, FIRST, A, *REST], ABC),
@@ -68,8 +69,15 @@ FINE = {
     "a space": ([HEAD, FIRST, event(delta(content=" ")), *REST], {"text": " bc"}),
     "a newline": ([HEAD, FIRST, event(delta(content="\n")), *REST], {"frames": 3}),
     "tokens with no text": (
-        [HEAD + ROLE, FIRST, event(delta(content="")), LATER]
-        + [event(delta("length", content="")), event(usage(9, 2)), DONE],
+        [
+            HEAD + ROLE,
+            FIRST,
+            event(delta(content="")),
+            LATER,
+            event(delta("length", content="")),
+            event(usage(9, 2)),
+            DONE,
+        ],
         {"text": "", "frames": 2, "output_tokens": 2},
     ),
     "blank frames before text": ([HEAD + ROLE + event(delta(content="")), FIRST, A, *REST], ABC),
@@ -82,8 +90,15 @@ FINE = {
     "one token": ([HEAD, FIRST, counted(LAST, 1), DONE], {"tpot_ms": None, "gaps": 0}),
     "usage on the last frame": ([HEAD, FIRST, A, LATER, B, counted(LAST, 3), DONE], ABC),
     "usage on every frame": (
-        [HEAD, FIRST, counted(delta(content="a"), 1), LATER, counted(delta(content="b"), 2)]
-        + [counted(LAST, 3), DONE],
+        [
+            HEAD,
+            FIRST,
+            counted(delta(content="a"), 1),
+            LATER,
+            counted(delta(content="b"), 2),
+            counted(LAST, 3),
+            DONE,
+        ],
         ABC,
     ),
     "no usage": ([HEAD, FIRST, A, LATER, B, event(LAST), DONE], {"estimated": True}),
@@ -95,19 +110,19 @@ FINE = {
     "crlf": (framed(b"\r\n"), ABC),
     "cr": (framed(b"\r"), ABC),
     "comments and fields": (
-        [HEAD, chunk(b": ping\n\nretry: 5\n\n"), FIRST]
-        + [
-            chunk(
-                b'event: message\nid: 1\ndata:{"choices":\ndata: [{"delta":{"content":"a"}}]}\n\n'
-            )
-        ]
-        + REST,
+        [HEAD, chunk(b": ping\n\nretry: 5\n\n"), FIRST, chunk(FOLDED), *REST],
         ABC,
     ),
     "no done": ([HEAD, FIRST, A, LATER, B, counted(LAST, 3), END], ABC),
     "ends by closing": (
-        [b"HTTP/1.1 200 OK\r\n\r\n", FIRST, sse(delta(content="a")), LATER]
-        + [sse(delta(content="b")) + sse(LAST) + sse(usage(9, 3)), HANG_UP],
+        [
+            b"HTTP/1.1 200 OK\r\n\r\n",
+            FIRST,
+            sse(delta(content="a")),
+            LATER,
+            sse(delta(content="b")) + sse(LAST) + sse(usage(9, 3)),
+            HANG_UP,
+        ],
         ABC,
     ),
     "hangs up after done": ([HEAD, FIRST, A, LATER, B, TAIL[: -len(END)], HANG_UP], ABC),

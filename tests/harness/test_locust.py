@@ -21,8 +21,11 @@ def builtin(name):
 
 @pytest.mark.parametrize(
     ("name", "lengths"),
-    [("classification", {(4000, 10)}), ("generation", {(500, 1000)})]
-    + [("mixed", {(4000, 10), (500, 1000)})],
+    [
+        ("classification", {(4000, 10)}),
+        ("generation", {(500, 1000)}),
+        ("mixed", {(4000, 10), (500, 1000)}),
+    ],
 )
 def test_locusts_statistics_have_the_true_counts(tmp_path, name, lengths):
     def some_fail(call):
@@ -79,6 +82,7 @@ def test_a_signal_ends_a_held_test_with_its_cell(tmp_path, number):
 
 OWN_TASKS = """
 from locust import User, constant, task
+from locust.exception import StopTest
 from locust_llm import LLMUser
 
 class Triage(LLMUser):
@@ -92,7 +96,7 @@ class Triage(LLMUser):
             if Triage.asked % 2:
                 reply.failure("unknown label")
             if Triage.asked == 60:
-                self.environment.runner.quit()
+                raise StopTest("enough")
 
 class Bystander(User):
     wait_time = constant(1)

@@ -104,7 +104,10 @@ def test_words_of_several_tokens_are_left_out_of_prompts(tmp_path):
         ({"ca_file": __file__}, "no certificate"),
         ({"replicas": "0"}, "--replicas"),
         ({"hardware": "v9"}, "--hardware"),
-        ({"hardware": "v6e-2x2", "model_config": "absent.json"}, "--model-config"),
+        ({"hardware": "v6e-2x2", "model_config": "absent.json"}, "absent.json"),
+        ({"input_tokens": "16,384"}, "one length or two"),
+        ({"input_tokens": "32,768"}, "one length or two"),
+        ({"input_tokens": "1,024,4,096"}, "Write 4000 or 4k"),
     ],
 )
 def test_a_bad_value_names_its_flag(options, message):
@@ -118,6 +121,7 @@ def test_values_as_people_type_them():
     settings = parse_settings({"host": "localhost:8000/v1/", **typed})
     assert (settings.target.host, settings.users) == ("http://localhost:8000", [4, 16, 1000])
     assert (settings.input_tokens, settings.duration_s, settings.warmup_s) == ([4000], 150, 0)
+    assert parse_settings({"host": "x", "input_tokens": "64,512"}).input_tokens == [64, 512]
 
 
 def test_an_empty_value_is_not_taken_for_the_default():

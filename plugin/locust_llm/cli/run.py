@@ -1,6 +1,7 @@
 """`locust-llm run`: a sweep, and its report."""
 
 import argparse
+import gc
 
 from locust_llm.harness.options import add_options, given_options
 from locust_llm_reports.errors import InputError
@@ -36,10 +37,13 @@ def main(arguments: argparse.Namespace) -> int:
     for name, value in vars(arguments).items():
         if isinstance(value, str) and not value.strip():  # as from an unset shell variable
             raise InputError(f"--{name.replace('_', '-')} is empty. Give a value, or leave it out.")
+    gc.disable()  # imports make no garbage, and looking for it takes a fifth of their time
     import locust  # noqa: F401  # first, as it patches ssl
 
     from locust_llm.harness.errand import Errand
 
+    gc.freeze()
+    gc.enable()
     names = [flag[2:].replace("-", "_") for flag, _, _ in _CLUSTER_FLAGS + _LAUNCH_FLAGS]
     extras = {name: text for name in names if (text := getattr(arguments, name)) is not None}
     return Errand(given_options(arguments), extras, arguments.resume).carry_out()

@@ -38,7 +38,7 @@ class Agent:
         self._shift: Shift | None = None
         self._ticker: gevent.Greenlet[[], None] | None = None
         self._ordered = Event()
-        self._halted = False
+        self._halted = self._leaving = False
         self._halt_number = self._task_errors = 0
         self._cpu_mark = (monotonic(), process_time())
         self.users: set[object] = set()  # those of ours that have had their turn to start
@@ -49,6 +49,7 @@ class Agent:
         environment.events.test_start.add_listener(self._on_test_start)
         environment.events.user_error.add_listener(self._on_task_error)
         AGENTS[environment] = self
+        gc.freeze()  # a full collection of all that was imported would stall the loop
 
     def shift(self) -> Shift:
         """Blocks until a cell is running. Ends the user once the load has been halted."""
@@ -64,6 +65,7 @@ class Agent:
 
     def leave(self) -> None:
         """The process is ending of its own accord: its last rows must still reach the master."""
+        self._leaving = True
         if self._shift:
             gevent.sleep(0.2)  # a master that heard the same Ctrl-C halts us itself
         if self._shift:
@@ -82,7 +84,9 @@ class Agent:
             "open_files": _raise_open_file_limit(),
             "clock": monotonic(),
         }
-        self._runner.send_message(messages.HELLO_REPLY, reply)
+        if not self._leaving:
+            if not self._leaving:
+            self._runner.send_message(messages.HELLO_REPLY, reply)
 
     def _on_refusal(self, msg: Any, **_: Any) -> None:
         self.refusal = msg.data["reason"]
@@ -103,8 +107,6 @@ class Agent:
         assert self._brief and self._pool
         if self._shift:
             self._shift.stop_adding_load()
-        if not gc.get_freeze_count():
-            gc.freeze()  # a full collection of all that was imported would stall the loop
         new_users = math.ceil(order.users / order.workers) - len(self.users)
         self._shift = Shift(
             self._environment, self._brief, order, self._pool, self._ledger, new_users

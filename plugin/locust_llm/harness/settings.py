@@ -104,12 +104,16 @@ def _items(text: str, flag: str) -> list[str]:
     items = [item.strip() for item in text.split(",") if item.strip()]
     if not 0 < len(items) <= _MOST_LEVELS:
         raise InputError(f"{flag}: give 1 to {_MOST_LEVELS} values, separated by commas.")
-    # In 4,000 or 1,024 the comma groups thousands. No level is written with a leading zero.
-    if any(re.fullmatch(r"0\d\d", item) for item in items) or (
-        flag == "--input-tokens" and re.fullmatch(r"\d\d?,\d{3}", text)
-    ):
-        if flag == "--input-tokens" and len(items) == 2:
-            return [text]
+    # No level has a leading zero, and no prompt is under ten tokens: such commas group thousands.
+    grouped = flag == "--input-tokens" and re.fullmatch(r"(\d{1,3}),(\d{3})", text)
+    if grouped and (len(grouped[1]) == 1 or grouped[2][0] == "0"):
+        return [text]
+    if grouped and (int(grouped[1]) < 20 or int("".join(items)).bit_count() == 1):
+        raise InputError(
+            f"{flag}: {text} could be one length or two. Write {''.join(items)} or "
+            f"'{', '.join(items)}'."
+        )
+    if any(re.fullmatch(r"0\d\d", item) for item in items):
         raise InputError(f"{flag}: commas separate the values in {text}. Write 4000 or 4k.")
     return items
 

@@ -73,7 +73,7 @@ def _load_not_held(
         due = floats(rows, "sent_at") - np.nan_to_num(floats(rows, "wait_ms")) / 1e3
         lost_s = window.overlap_s(due, due + _own_wait_ms(rows).to_numpy() / 1e3).sum()
         held = record.users_alive - lost_s / (record.users * window.seconds)
-        evidence = f"The generator held {held:.1%} of the {record.users:,} users asked for."
+        evidence = f"The generator held {held:.1%} of the load asked for."
     if held < 0.98:
         yield CellWarning("load_not_held", evidence, "invalid" if held < 0.90 else "suspect")
 

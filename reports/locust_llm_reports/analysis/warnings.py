@@ -17,7 +17,8 @@ FIXES = {
     "lengths_off_target": "Use a server that honours ignore_eos, and a context that fits.",
     "estimated_counts": "Let stream_options and usage through the server and any gateway.",
     "cache_hits": "Use more prompts, or ask for the hits with shared_prefix.",
-    "buffering": "Turn off response buffering in the proxy, or test the server directly.",
+    "buffering": "Turn off response buffering in any proxy. With no proxy, the server is short of "
+    "CPU, and sends its tokens in bunches.",
     "failures": "See the failures by cause and the server's log; stay below this load.",
     "overloaded": "Lower --rate or add replicas; if the server is meant to hold more, raise "
     "--max-in-flight.",

@@ -1,0 +1,105 @@
+"""Runs one command on one core against the metronome on another, and sets it beside the truth."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+
+HERE = Path(__file__).resolve().parent
+LOCUST_LLM = str(Path(sys.executable).with_name("locust-llm"))
+SERVER_CORE, CLIENT_CORE = sorted(os.sched_getaffinity(0))[:2]
+QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1"}
+LONGEST_S = 400
+
+
+@dataclass
+class Trial:
+    folder: Path
+    started_at: float
+    usage: pd.DataFrame  # at, cpu_s and memory_mb of the process tree; root_cpu_s and root_mb
+    truth: pd.DataFrame  # the server's log
+
+    @property
+    def middle(self):
+        """The middle half of the load, which is clear of any tool's ramps."""
+        begin, end = self.truth["began"].min(), self.truth["last"].max()
+        return begin + (end - begin) / 4, end - (end - begin) / 4
+
+    def overlap_s(self, column, begin, end):
+        return (self.truth["last"].clip(upper=end) - self.truth[column].clip(lower=begin)).clip(0)
+
+    def held(self, window=None):
+        begin, end = window or self.middle
+        return self.overlap_s("began", begin, end).sum() / (end - begin)
+
+    def cpu_s_between(self, begin, end, column="cpu_s"):
+        return float(np.diff(np.interp([begin, end], self.usage["at"], self.usage[column]))[0])
+
+    @property
+    def loaded_us_per_token(self):
+        streaming_s = (self.truth["last"] - self.truth["first"]).clip(lower=1e-9)
+        tokens = (self.overlap_s("first", *self.middle) / streaming_s * self.truth["tokens"]).sum()
+        return self.cpu_s_between(*self.middle) / tokens * 1e6
+
+    @property
+    def whole_us_per_token(self):
+        return self.usage["cpu_s"].max() / self.truth["tokens"].sum() * 1e6
+
+    @property
+    def true_ttft_ms(self):
+        return (self.truth["first"] - self.truth["began"]) * 1e3
+
+
+def watch(command, folder):
+    """Samples the process tree until it ends. Memory is proportional, so nothing counts twice."""
+    cpu_s, samples = {}, []
+    with open(folder / "output.txt", "w") as output:
+        root = psutil.Popen(
+            ["taskset", "-c", str(CLIENT_CORE), *map(str, command)],
+            cwd=folder,
+            env=os.environ | QUIET,
+            stdout=output,
+            stderr=output,
+        )
+    began = time.time()
+    tree, megabytes = [root], {}
+    while root.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            thorough = len(samples) % 10 == 0  # dear, and this shares the server's core
+            if thorough:
+                tree, megabytes = [root, *root.children(recursive=True)], {}
+            for process in tree:
+                with contextlib.suppress(psutil.Error):
+                    cpu_s[process.pid] = sum(process.cpu_times()[:2])
+                    if thorough:
+                        megabytes[process.pid] = process.memory_full_info().pss / 1e6
+                    if time.time() > began + LONGEST_S:
+                        process.kill()
+        own = (cpu_s.get(root.pid, 0), megabytes.get(root.pid, 0))
+        samples.append((time.time(), sum(cpu_s.values()), sum(megabytes.values()), *own))
+        time.sleep(0.05)
+    return pd.DataFrame(samples, columns=["at", "cpu_s", "memory_mb", "root_cpu_s", "root_mb"])
+
+
+def trial(folder, command_for, first_ms=200, gap_ms=20):
+    folder.mkdir()
+    log = folder / "truth.json"
+    serving = [sys.executable, HERE / "metronome.py", log, str(first_ms), str(gap_ms)]
+    with subprocess.Popen(serving, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            command = command_for(server.stdout.readline().strip())
+            started_at, usage = time.time(), watch(command, folder)
+        finally:
+            server.terminate()
+    truth = pd.DataFrame(json.loads(log.read_text()))
+    if truth.empty:
+        raise RuntimeError(f"no load was made: see {folder / 'output.txt'}")
+    return Trial(folder, started_at, usage, truth[~truth["id"].str.startswith("preflight")])
