@@ -42,6 +42,7 @@ class Attempt:
         self._settings, self._fleet, self._recorder, self._check = settings, fleet, recorder, check
         self.phase, self.progress = "warming up", 0.0
         self.start: float | None = None
+        self._cut_at = math.inf
         self._first_sent, self._last_ended = math.inf, 0.0
         self._user_samples = self._users_seen = 0
 
@@ -109,7 +110,12 @@ class Attempt:
         """Until something raises."""
         assert self.start is not None
         while True:
-            self._poll()
+            settled_at = self.settled_at
+            try:
+                self._poll()
+            except CutShortError:
+                self._cut_at = settled_at  # since then, stopped users may have dropped requests
+                raise
             self._recorder.fold_gaps(self.start, self.settled_at)
 
     def run_out(self) -> tuple[float, float]:
@@ -120,9 +126,8 @@ class Attempt:
 
     def window_so_far(self) -> tuple[float, float] | None:
         """What can be kept of an attempt that was ended from outside."""
-        if self.start is None or self.settled_at <= self.start:
-            return None
-        return self.start, self.settled_at
+        end = min(self.settled_at, self._cut_at)
+        return None if self.start is None or end <= self.start else (self.start, end)
 
     def finish(self, start: float, end: float) -> None:
         record = self.record

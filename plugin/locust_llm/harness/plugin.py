@@ -41,9 +41,16 @@ class Station:
         self.confined: Callable[[Settings], Settings] = lambda settings: settings
         self._testing = False
         self._started_at = 0.0
+        self._starter: Any = None  # the greenlet of Locust's own ramp
         environment.events.test_start.add_listener(self._on_test_start)
         environment.events.test_stopping.add_listener(self._on_test_stopping)
         environment.events.quitting.add_listener(self._on_quitting)
+
+    def change_users(self, users: int) -> None:
+        assert self.conductor and self.conductor.sweep
+        if users != self.fleet.users_asked:
+            self._end_ramp(self._starter)
+        self.conductor.sweep.hold_afresh(users)
 
     def _on_test_start(self, **_: Any) -> None:
         classes = [c for c in self.environment.user_classes if issubclass(c, LLMUser)]
@@ -56,7 +63,8 @@ class Station:
             self.conductor = Conductor(self._job(classes), self.environment, self.fleet, output)
         except InputError as error:
             self.error = with_prefix(str(error))
-        gevent.spawn(self._conduct, self.conductor, gevent.getcurrent())
+        self._starter = gevent.getcurrent()
+        gevent.spawn(self._conduct, self.conductor, self._starter)
 
     def _job(self, classes: list[type[LLMUser]]) -> Job:
         given = given_options(self._options, "llm_")
@@ -108,10 +116,12 @@ class Station:
             self._end_test()
 
     def _take_over(self, starter: Any) -> None:
-        """Ends Locust's own ramp, if it is still going on."""
+        self._end_ramp(starter)
+        self.fleet.set_users(0)
+
+    def _end_ramp(self, starter: Any) -> None:
         if isinstance(starter, gevent.Greenlet):
             starter.kill()
-        self.fleet.set_users(0)
 
     def _end_test(self) -> None:
         web_ui = self.environment.web_ui

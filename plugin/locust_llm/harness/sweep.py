@@ -35,6 +35,7 @@ class Sweep:
         self._recorder, self._analyst, self._say, self._obituary = recorder, analyst, say, obituary
         self._pulse = Pulse(preparation.target, preparation.probe, fleet.now())
         self._held_users: int | None = None
+        self._next_users: int | None = None
         self.attempt: Attempt | None = None
         self.results: list[CellResult] = []
         self.planned: int | None = None  # cells in all, where that is known
@@ -59,29 +60,48 @@ class Sweep:
         """Each count of users that Locust holds is a cell. It ends by being killed."""
         subject = next(iter(self._preparation.briefs))
         while True:
-            self._held_users = users = self._fleet.users_asked
+            afresh, self._next_users = self._next_users, None
+            self._held_users = users = self._fleet.users_asked if afresh is None else afresh
             if not users:
                 gevent.sleep(TICK_S)
                 continue
             attempt = self._begin(subject, users)
             try:
+                if afresh:
+                    self._fleet.set_users(users)
                 self._warm_up(attempt, users, hurry_s)
                 attempt.hold()
             except CutShortError as trouble:
-                self.keep_what_was_held(str(trouble))
+                self._close_held(attempt, str(trouble))
+                if self._next_users is not None:
+                    self._fleet.halt()
+                    self._fleet.set_users(0)
+                self._announce(attempt.record)
                 if str(trouble):
                     self._fleet.set_users(self._fleet.users_asked)
 
+    def hold_afresh(self, users: int) -> None:
+        """Ends the held cell, and starts all users in turn as a sweep would.
+
+        Users that Locust adds to a running test start together, and stay in lockstep.
+        """
+        if users != self._held_users or self._next_users is not None:
+            self._next_users = users
+
     def keep_what_was_held(self, trouble: str) -> None:
         attempt = self.attempt
-        if attempt is None or attempt.record.state != "running":
+        if attempt and not any(result.record is attempt.record for result in self.results):
+            self._close_held(attempt, trouble)
+            self._announce(attempt.record)
+
+    def _close_held(self, attempt: Attempt, trouble: str) -> None:
+        if attempt.record.state != "running":
             return
         if trouble:
             attempt.record.faults.append(trouble)
             self._note(trouble)
         if window := attempt.window_so_far():
             attempt.finish(*window)
-            self._announce(attempt.record)
         else:
             attempt.record.state = "abandoned"
 
@@ -159,7 +179,7 @@ class Sweep:
             raise RunError(obituary)
         if trouble := self._fleet.trouble():
             raise CutShortError(trouble)
-        if self._held_users not in (None, self._fleet.users_asked):
+        if self._held_users not in (None, self._fleet.users_asked) or self._next_users is not None:
             raise CutShortError
         if ticks := self._fleet.ticks:
             self._pulse.check(ticks, self._fleet.now())
@@ -169,7 +189,7 @@ class Sweep:
             raise RunError(self._recorder.write_error)
 
     def _announce(self, record: CellRecord) -> None:
-        if record.state != "finished":  # an earlier attempt at these users was better
+        if record.state != "finished":  # too short, or an earlier attempt was better
             return
         try:
             result = self._analyst.result(self._recorder, record)

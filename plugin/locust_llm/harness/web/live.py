@@ -2,14 +2,14 @@
 
 import itertools
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import gevent
 import msgspec
 
 from locust_llm.harness.conductor import Conductor
 from locust_llm.harness.messages import Tick
+from locust_llm.harness.web.estimates import Figures, Rates, percentile
 from locust_llm_reports.runs.measurement import Measurement
 from locust_llm_reports.runs.server_samples import COUNTERS
 
@@ -17,48 +17,8 @@ SAMPLES_KEPT = 1800
 _EVERY_S = 1.0
 _RECENT_S = 10.0
 _FEWEST_ROWS, _MOST_ROWS = 100, 1000
-_RATE_OVER_S = 5.0
 _STALE_S = 5.0
 _PERCENTILES = (50, 95, 99)
-
-Figures = dict[str, float | None]
-
-
-def percentile(ordered: Sequence[float], percent: int) -> float | None:
-    """As in the reports: interpolated, and absent unless a sample lies beyond it."""
-    if len(ordered) * (100 - percent) < 100:
-        return None
-    below, hundredths = divmod((len(ordered) - 1) * percent, 100)
-    return ordered[below] + (ordered[below + 1] - ordered[below]) * hundredths / 100
-
-
-class Rates:
-    """How fast the running counts of several sources have grown of late, added up."""
-
-    def __init__(self) -> None:
-        self._readings: dict[str, deque[tuple[float, Figures]]] = {}
-
-    def read(self, sources: Mapping[str, tuple[float, Figures]]) -> None:
-        self._readings = {name: self._readings.get(name, deque()) for name in sources}
-        for name, (at, counts) in sources.items():
-            readings = self._readings[name]
-            if readings and any((counts[n] or 0) < (c or 0) for n, c in readings[-1][1].items()):
-                readings.clear()  # the source has restarted
-            if not readings or at > readings[-1][0]:
-                readings.append((at, counts))
-            while len(readings) > 2 and readings[1][0] <= at - _RATE_OVER_S:
-                readings.popleft()
-
-    def per_s(self, name: str) -> float | None:
-        """None unless every source's is known, as a part would pass for the whole."""
-        rates = []
-        for readings in self._readings.values():
-            (since, earlier), (at, latest) = readings[0], readings[-1]
-            first, last = earlier[name], latest[name]
-            if first is None or last is None or at == since:
-                return None
-            rates.append((last - first) / (at - since))
-        return sum(rates) if rates else None
 
 
 class Live:
@@ -69,7 +29,8 @@ class Live:
         self.last_errors: dict[str, str] = {}  # by status
         self._samples: deque[msgspec.Raw] = deque(maxlen=SAMPLES_KEPT)
         self._recent: deque[Measurement] = deque(maxlen=_MOST_ROWS)
-        self._ours, self._servers = Rates(), Rates()
+        self._ours, self._replies, self._servers = Rates(), Rates(), Rates()
+        self._tokens_per_frame: float | None = None
         self._tokens = self._frames = 0
         self._lag_ms = 0.0
         self._cpu_shares: list[float] = []
@@ -123,8 +84,9 @@ class Live:
         return figures
 
     def _load(self) -> Figures:
-        fleet = self.conductor.fleet
-        if not (ticks := fleet.ticks):
+        fleet, sweep = self.conductor.fleet, self.conductor.sweep
+        running = sweep and sweep.attempt and sweep.attempt.record.state == "running"
+        if not (running and (ticks := fleet.ticks)):
             return {}
         self._ours.read(
             {
@@ -140,8 +102,10 @@ class Live:
             "cpu_percent": 100 * sum(shares) / len(shares) if shares else None,
         }
         # A frame may carry several tokens, and only a finished reply tells how many.
-        if frames_per_s is not None and self._frames:
-            figures["output_tokens_per_s"] = frames_per_s * self._tokens / self._frames
+        self._replies.read({"": (fleet.now(), {"tokens": self._tokens, "frames": self._frames})})
+        self._tokens_per_frame = self._replies.ratio("tokens", "frames") or self._tokens_per_frame
+        if frames_per_s is not None and self._tokens_per_frame:
+            figures["output_tokens_per_s"] = frames_per_s * self._tokens_per_frame
         self._lag_ms, self._cpu_shares = 0.0, []
         return figures
 
@@ -154,7 +118,7 @@ class Live:
             {r.replica: (r.at, {name: getattr(r, name) for name in COUNTERS}) for r in replicas}
         )
 
-        def gauge(name: str, combine: Any) -> float | None:
+        def gauge(name: str, combine: Callable[[list[float]], float]) -> float | None:
             values = [getattr(replica, name) for replica in replicas]
             return None if None in values else combine(values)
 
@@ -168,6 +132,6 @@ class Live:
             "server_preemptions_per_s": per_s("preemptions"),
         }
         for phase in ("queue", "prefill"):
-            if (finished := per_s("finished")) and (spent := per_s(f"{phase}_s")) is not None:
-                figures[f"server_{phase}_ms"] = 1e3 * spent / finished
+            mean_s = self._servers.ratio(f"{phase}_s", "finished")
+            figures[f"server_{phase}_ms"] = mean_s and 1e3 * mean_s
         return figures

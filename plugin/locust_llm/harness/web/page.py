@@ -11,11 +11,13 @@ from flask import Blueprint, Response, jsonify, make_response, request, send_fil
 from locust.runners import STATE_INIT, STATE_STOPPED
 
 from locust_llm.harness.recorder import folder_name
+from locust_llm.harness.settings import MOST_USERS
 from locust_llm.harness.web.archive import zipped
 from locust_llm.harness.web.form import Form, in_form_words
 from locust_llm.harness.web.live import Live
 from locust_llm.harness.web.news import news_of
 from locust_llm_reports.errors import InputError
+from locust_llm_reports.quantities import parse_count
 
 if TYPE_CHECKING:
     from locust_llm.harness.plugin import Station
@@ -82,6 +84,8 @@ class Page:
                 self._options.run_time = None  # Locust keeps the last test's if the field is empty
             elif self._live:
                 self._check_edit(self._live)
+                if self._live.conductor.sweep and not self._station.environment.shape_class:
+                    return self._change_users()
         except InputError as error:
             return jsonify(success=False, message=in_form_words(str(error)))
         return make_response(locusts_own())
@@ -93,6 +97,12 @@ class Page:
             raise InputError("A sweep is running, and sets the users itself. Stop it first.")
         if any(name.startswith("llm_") for name in request.form):
             raise InputError("A test is running. Reload this page to see it.")
+
+    def _change_users(self) -> Response:
+        text = request.form.get("user_count", "")
+        self._options.num_users = users = parse_count(text, "Users", low=0, high=MOST_USERS)
+        self._station.change_users(users)
+        return jsonify(success=True, message="Changing the users", host=self._options.host)
 
     def _update_user(self, locusts_own: View) -> Response:
         try:

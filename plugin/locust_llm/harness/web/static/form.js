@@ -58,11 +58,15 @@ function each(names, make) {
 }
 
 export function addFields(form) {
-  // The form that edits a running test has no host.
-  if (!form.elements.userCount || !form.elements.host || form.querySelector(".llm-form")) return;
   const [userCount, ramp, host] = ["userCount", "spawnRate", "host"].map((name) =>
-    form.elements[name].closest("form > * > *"),
+    form.elements[name]?.closest("form > * > *"),
   );
+  if (!userCount || form.querySelector(".llm-form")) return;
+  if (!host) {
+    // This form edits a running test, whose users then start afresh with no ramp.
+    ramp.style.display = "none";
+    return;
+  }
   const posted = each(Object.keys(fields), (name) =>
     html("input", { type: "hidden", name: `llm_${name}` }),
   );

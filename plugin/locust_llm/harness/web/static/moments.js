@@ -26,7 +26,7 @@ const charts = [
     "None sent yet.",
   ],
   [
-    "Server: mean time before the first token, ms",
+    "Server: TTFT by part, mean ms",
     { queue: "server_queue_ms", prefill: "server_prefill_ms" },
     NO_METRICS,
   ],
