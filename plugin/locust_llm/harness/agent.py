@@ -85,6 +85,7 @@ class Agent:
             "clock": monotonic(),
         }
         if not self._leaving:
+            self._runner.send_message(messages.HELLO_REPLY, reply)
 
     def _on_refusal(self, msg: Any, **_: Any) -> None:
         self.refusal = msg.data["reason"]
