@@ -142,7 +142,7 @@ def _load_import(files: list[Results], options: ReportOptions) -> Source:
             "for each model, workload and length. Report on a part of it."
         )
     source = Source(path, cells, notes, gate=settings.gate, deployment=settings.deployment)
-    source.guesses = [guess for results in files for guess in results.guesses]
+    source.cautions = [caution for results in files for caution in results.cautions]
     models = {row.texts["label"]: row.texts.get("model") for row in rows}
     for curve in curves:
         settings.check_hardware(source, curve.cells, models[curve.label] or curve.label)

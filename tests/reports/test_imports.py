@@ -101,10 +101,18 @@ def test_a_table_reads_alike_however_it_was_saved(load, saved):
     assert (reading.knee, reading.interactive, reading.avoid_from) == (32, (1, 8), 64)
 
 
+def test_a_missing_ttft_costs_only_its_own_level(load):
+    assert find([load(SWEEP.replace("0.25", "n/a"))])[0].reading.interactive == (8, 8)
+
+
+def test_lengths_may_be_written_in_thousands(load):
+    assert load("users,context,rps\n1,16K,2\n").cells[0].input_tokens == 16000
+
+
 def test_failed_rows_are_skipped_with_a_note(load):
-    source = load("users,output_tps,Status\n1,50,OK\n2,90,success\n4,,OOM\n8,0,\n16,7,Failed\n")
+    source = load("users,output_tps,Status\n1,50,OK.\n2,90,success\n4,,OOM\n8,0,\n16,7,Failed\n")
     assert [cell.users for cell in source.cells] == [1, 2]
-    assert any("'OOM'" in note and "line 4, 5, 6" in note for note in source.notes)
+    assert any("'OOM'" in note and "line 4, 5, 6" in note for note in source.cautions)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +165,7 @@ def test_a_throughput_with_no_unit_is_a_stated_guess_that_settles_nothing_else(l
     else:
         source = load(table)
         assert all(column(source, figure))
-        assert "'throughput'" in source.guesses[0]
+        assert "'throughput'" in source.cautions[0]
 
 
 def test_columns_can_be_named_and_chosen_between(load):
@@ -213,7 +221,7 @@ def test_a_files_failures_lower_the_cap(load, heading, values):
         ("users,rps\n1,2\n2,fast\n", {}, "line 3, column 'rps'.*not a number"),
         ("users,rps\n1,2\n-2,3\n", {}, "line 3.*cannot be users"),
         ("users,rps\n1.5,2\n", {}, "cannot be users"),
-        ("users,rps\n1,2\n,3\n", {}, "no load"),
+        ("users,rps\n1,2\n,3\n", {}, "line 3.*no load"),
         ("users,rps,status\n1,2,failed\n", {}, "no row has a result"),
         ("users,rps\n" + "1,2\n" * 5001, {}, "limit of 5,000"),
         ('{"cells": []}', {}, "not a result of `vllm bench serve`"),
@@ -257,6 +265,11 @@ def bench_files(folder, *results):
     for path, result in zip(paths, results, strict=True):
         path.write_text(json.dumps(result))
     return paths
+
+
+def test_an_empty_json_file_is_refused(load):
+    with pytest.raises(InputError, match="is empty"):
+        load("", "result.json")
 
 
 def test_a_vllm_benchmark_keeps_its_figures(load):

@@ -26,7 +26,7 @@ class Source:
     gate: Slo | None = None  # --slo; a profile's own SLO sets no exit code
     deployment: Deployment = field(default_factory=Deployment)
     hardware: str = ""  # what the roofline was checked against
-    guesses: list[str] = field(default_factory=list)  # about an imported file's columns
+    cautions: list[str] = field(default_factory=list)  # an import's guesses and skipped rows
 
     @property
     def labels(self) -> list[str]:

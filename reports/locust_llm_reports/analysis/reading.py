@@ -177,7 +177,10 @@ def _interactive(curve: Curve, slo: Slo | None, highest: float) -> Span | None:
         within = all(cell.figures.get(column, mean) < limit for column, limit in limits)
         return within and cell.level <= highest and not obstacle(cell, None)
 
-    quick = list(takewhile(is_quick, curve.points))
+    def is_telling(cell: CellSummary) -> bool:
+        return any(name.startswith("ttft") for name in cell.figures) or bool(obstacle(cell, None))
+
+    quick = list(takewhile(is_quick, filter(is_telling, curve.points)))
     return (quick[0].level, quick[-1].level) if quick else None
 
 

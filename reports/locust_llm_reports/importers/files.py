@@ -12,6 +12,7 @@ from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.quantities import parse_count
 from locust_llm_reports.tables import TABLE_LIMIT_BYTES, parse_table, read_text
 
+_LARGEST_TABLE_BYTES = 10_000_000
 _WANTED = (
     "both a load (users, concurrency or rate) and a throughput (tokens/s or requests/s); give "
     "other names with --column, like --column users=Threads --column total_tokens_per_s=Speed"
@@ -24,12 +25,15 @@ class Results:
     is_json: bool
     rows: list[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    guesses: list[str] = field(default_factory=list)  # what the reader must check
+    cautions: list[str] = field(default_factory=list)  # what the reader must check
+    guessed_throughput: bool = False
 
 
 def read_results(path: Path, choices: ColumnChoices, options: ReportOptions) -> Results:
-    text = read_text(path, TABLE_LIMIT_BYTES)
-    results = Results(path, text.lstrip()[:1] == "{" or path.suffix.lower() in (".json", ".jsonl"))
+    named_json = path.suffix.lower() in (".json", ".jsonl")
+    # With --save-detailed, vLLM's JSON holds every token's time.
+    text = read_text(path, TABLE_LIMIT_BYTES if named_json else _LARGEST_TABLE_BYTES)
+    results = Results(path, named_json or text.lstrip()[:1] == "{")
     if results.is_json:
         table = vllm_bench.parse_results(text, path)
     else:
@@ -38,13 +42,13 @@ def read_results(path: Path, choices: ColumnChoices, options: ReportOptions) -> 
         )
     columns = choices.assign(table)
     headings = {figure: table.header[index] for figure, (index, _) in columns.items()}
-    results.rows = read_rows(table, columns, results.notes)
+    results.rows = read_rows(table, columns, results.cautions)
     for row in results.rows:
         _add_lengths(row.figures, options)
         if not row.figures.keys() & {"users", "rate"}:
             raise InputError(
-                f"{path}: a row has a throughput and no load. Fill in "
-                f"{headings.get('users') or headings['rate']!r} on every row, or remove that row."
+                f"{path}, line {row.line}: there is a throughput and no load. Fill in "
+                f"{headings.get('users') or headings.get('rate')!r}, or remove the row."
             )
     unitless = [figure for figure, (_, meaning) in columns.items() if meaning.scale is None]
     if options.latency_unit:
@@ -96,7 +100,8 @@ def _settle_throughput(results: Results, headings: dict[str, str], can_use_laten
         heading = headings.pop(vague)
         if figure not in headings:
             headings[figure] = heading
-            results.guesses.append(
+            results.guessed_throughput = True
+            results.cautions.append(
                 f"In {results.path.name}, {heading!r} does not say what it counts, and was taken "
                 f"as {said}. If that is wrong, so are the costs and replicas: say what it is, as "
                 f"in --column {f'output_tokens_per_s={heading}'!r}."
@@ -110,7 +115,8 @@ def _infer_units(results: Results, headings: dict[str, str]) -> None:
             continue
         # A throughput that was itself a guess proves nothing.
         stated = any("requests_per_s" in row.figures for row in results.rows)
-        unit = units.only_unit(results.rows, figure) if stated or not results.guesses else None
+        provable = stated or not results.guessed_throughput
+        unit = units.only_unit(results.rows, figure) if provable else None
         if not unit:
             raise InputError(
                 f"{results.path}: the column {heading!r} names no unit, and the other columns do "

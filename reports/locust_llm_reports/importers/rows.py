@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -25,12 +26,15 @@ _NO_RESULT = re.compile(r"(?i)fail(ed|ure)?|error|oom|time ?out|timed out|crash(
 
 @dataclass
 class Row:
-    figures: dict[str, float]
-    texts: dict[str, str]
+    line: int
+    figures: dict[str, float] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)
     others: dict[str, str] = field(default_factory=dict)  # the columns with no known meaning
 
 
-def read_rows(table: Table, columns: dict[str, tuple[int, Meaning]], notes: list[str]) -> list[Row]:
+def read_rows(
+    table: Table, columns: dict[str, tuple[int, Meaning]], cautions: list[str]
+) -> list[Row]:
     """A latency with no unit keeps the number that the file gives."""
     if len(table.rows) > MOST_ROWS:
         raise InputError(
@@ -44,9 +48,9 @@ def read_rows(table: Table, columns: dict[str, tuple[int, Meaning]], notes: list
         if all(reasons):
             raise InputError(f"{table.path}: no row has a result: {account}.")
         where = ", ".join(lines[:12]) + ", ..." * (len(lines) > 12)
-        notes.append(f"Rows skipped in {table.path.name}: {account} (line {where}).")
+        cautions.append(f"Rows skipped in {table.path.name}: {account} (line {where}).")
     table = table.only(not reason for reason in reasons)
-    rows = [Row({}, {}) for _ in table.rows]
+    rows = list(map(Row, table.lines))
     for figure, (index, meaning) in columns.items():
         if figure in _TEXTS:
             for row, text in zip(rows, table.texts(index), strict=True):
@@ -69,7 +73,7 @@ def _reasons_to_skip(table: Table, columns: dict[str, tuple[int, Meaning]]) -> I
         values = [row[index].strip().lower() for index in results]
         if any(_FOOTER.fullmatch(row[index].strip().lower()) for index in (0, *loads)):
             yield "with a total or a remark"
-        elif not _WORKED.fullmatch(status.lower()):
+        elif not _WORKED.fullmatch(unicodedata.normalize("NFKC", status).lower().strip(".!*")):
             yield f"with the status {status!r:.40}"
         elif all(v in MISSING or _NO_RESULT.fullmatch(v) or not v.strip("0.,") for v in values):
             yield "with no throughput"
@@ -84,6 +88,8 @@ def _numbers(table: Table, index: int, figure: str) -> list[float | None]:
     for row, text in zip(rows, texts, strict=True):
         if figure in ("users", "rate") and _NO_VALUE.fullmatch(text):
             row[index] = ""
+        elif figure.endswith("_tokens") and re.fullmatch(r"\d+ ?[kK]", text):
+            row[index] = text[:-1].strip() + "000"
         elif is_share:
             row[index] = text.removesuffix("%")
     whole = figure in _COUNTS or figure.endswith("_tokens")

@@ -9,6 +9,7 @@ from typing import Any
 from locust_llm_reports.errors import InputError
 from locust_llm_reports.tables import Table
 
+_ALWAYS = {"request_rate", "request_throughput"}
 _SPACE = re.compile(r"\s*")
 
 
@@ -17,13 +18,16 @@ def parse_results(text: str, path: Path) -> Table:
     lines, results = [], []
     for line, value in _values(text, path):
         for result in value if isinstance(value, list) and value else [value]:
-            if not isinstance(result, dict) or "request_throughput" not in result:
+            if not isinstance(result, dict) or not result.keys() >= _ALWAYS:
                 raise InputError(
                     f"{path}, line {line}: this is not a result of `vllm bench serve`, which has "
-                    "request_throughput. Name what --save-result wrote, a CSV, or a run folder."
+                    f"{' and '.join(sorted(_ALWAYS))}. Name what --save-result wrote, a CSV, or a "
+                    "run folder."
                 )
             lines.append(line)
             results.append(_scalars(result))
+    if not results:
+        raise InputError(f"{path} is empty. Name a file of results.")
     header = list(dict.fromkeys(key for result in results for key in result))
     rows = [[result.get(key, "") for key in header] for result in results]
     return Table(path, ",", header, rows, lines)
@@ -45,9 +49,10 @@ def _values(text: str, path: Path) -> Iterator[tuple[int, object]]:
 
 
 def _scalars(result: dict[str, Any]) -> dict[str, str]:
-    rate = str(result.get("request_rate", "inf")).lower()
-    if not result.get("max_concurrency") and rate in ("inf", "infinity", "none"):
+    if not result.get("max_concurrency") and str(result["request_rate"]).lower() == "inf":
         result["max_concurrency"] = result.get("num_prompts")  # they were all sent at once
     return {
-        key: str(value) for key, value in result.items() if isinstance(value, str | int | float)
+        key: "" if value is None else str(value)
+        for key, value in result.items()
+        if not isinstance(value, list | dict)
     }

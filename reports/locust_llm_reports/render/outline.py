@@ -114,7 +114,7 @@ def _cautions(
             f"simulator{clock}, not of real hardware."
         )
     for source in sources:
-        yield from source.guesses
+        yield from source.cautions
         if source.manifest and (source.manifest.state != "finished" or not source.cells):
             kept = say.counted(len(source.cells), "finished cell")
             yield (
