@@ -167,8 +167,8 @@ def _on_init(environment: Environment, **_: Any) -> None:
         environment.events.quitting.add_listener(lambda **_: agent.leave())
         return
     station = Station(environment, signals)
-    classes = (environment.available_user_classes or {}).values()
-    if environment.web_ui and any(issubclass(user_class, LLMUser) for user_class in classes):
+    classes: dict[str, Any] = environment.available_user_classes or {}
+    if environment.web_ui and any(issubclass(each, LLMUser) for each in classes.values()):
         Page(station)
 
 

@@ -27,6 +27,7 @@ _PIECE_BYTES = 2**16
 def zipped(folder: Path) -> Iterator[bytes]:
     command = [sys.executable, "-P", "-m", __name__, str(folder.resolve())]
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+    assert child.stdout
     try:
         while piece := child.stdout.read(_PIECE_BYTES):
             yield piece

@@ -73,7 +73,7 @@ class Form:
             return
         given = given_options(self._options, "llm_")
         given |= {option.name: posted[name] for name, option in _FIELDS.items() if name in posted}
-        given["host"] = posted.get("host", self._environment.host) or classes[0].host or ""
+        given["host"] = posted.get("host", self._environment.host or "") or classes[0].host or ""
         given = {name: text.strip() for name, text in given.items() if text.strip()}
         plan_subjects(self.confined(parse_settings(given)), classes)
 
@@ -101,6 +101,6 @@ class Form:
     def _classes(self, names: list[str]) -> list[type[LLMUser]]:
         classes = self._environment.user_classes
         if self._web_ui.userclass_picker_is_active:
-            available = self._environment.available_user_classes or {}
+            available: dict[str, Any] = self._environment.available_user_classes or {}
             classes = [each for name, each in available.items() if name in names or not names]
         return [user_class for user_class in classes if issubclass(user_class, LLMUser)]

@@ -45,7 +45,8 @@ class Page:
         station.confined = self._form.confined
         environment.events.test_start.add_listener(self._on_test_start)
 
-        app, guarded = environment.web_ui.app, self._web_ui.auth_required_if_enabled
+        app = environment.web_ui.app
+        guarded: Callable[[Callable[..., Response]], View] = self._web_ui.auth_required_if_enabled
         blueprint = Blueprint("llm", __name__, url_prefix=f"{self._options.web_base_path}/llm")
         blueprint.get("/static/<name>")(guarded(self._static))
         blueprint.get("/live")(guarded(self._news))
@@ -65,7 +66,7 @@ class Page:
     def _on_test_start(self, **_: Any) -> None:
         conductor = self._station.conductor
         if not (self._live and self._live.conductor is conductor):
-            self._live, self._test = conductor and Live(conductor), secrets.token_hex(4)
+            self._live, self._test = Live(conductor) if conductor else None, secrets.token_hex(4)
 
     def _index(self, locusts_own: View) -> Response:
         arguments = self._web_ui.template_args

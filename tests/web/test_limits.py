@@ -1,0 +1,112 @@
+"""What the page's visitors can and cannot do."""
+
+import io
+import json
+import socket
+import zipfile
+
+import pytest
+import scripted
+from processes import locust_llm, run, wait_until
+
+KEY = "sk-only-for-the-named-host"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with scripted.Server(key=KEY) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def site(serve, server, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("web")
+    (folder / "mine.yaml").write_text("name: mine\ninput_tokens: 100\noutput_tokens: 20\n")
+    (folder / "private.yaml").write_text("name: private\ninput_tokens: 100\noutput_tokens: 5\n")
+    flags = ["-H", f"{server.url}/v1", "--profile", "mine.yaml", "--out", "."]
+    with serve(folder, "locust-llm", "web", *flags, env={"OPENAI_API_KEY": KEY}) as site:
+        yield site
+
+
+def test_the_form_names_no_file_and_no_variable(site):
+    for fields, refusal in [
+        ({"llm_profile": "private.yaml"}, "“Profile”: 'private.yaml' is not on the list"),
+        ({"llm_profile": "chat,./private.yaml"}, "'./private.yaml' is not on the list"),
+        ({"llm_out": "elsewhere"}, "llm_out can only be set on the command line"),
+        ({"llm_api_key_env": "HOME"}, "llm_api_key_env can only be set"),
+        ({"llm_ca_file": "private.yaml"}, "llm_ca_file can only be set"),
+        ({"html_file": "private.yaml"}, "html_file can only be set"),
+        ({"llm_label": "x" * 2001}, "“Label” takes up to 2000 characters"),
+        ({"llm_users": "1", "llm_rate": "1"}, "“Levels of users” and “Requests per second”"),
+        ({"host": ""}, "“Host” is missing"),
+    ]:
+        answer = site.start(**fields)
+        assert not answer["success"]
+        assert refusal in answer["message"]
+    settings = {"user_class_name": "ProfileUser", "weight": 1}
+    for posted, status in ((settings, 201), (settings | {"profile": "private.yaml"}, 400)):
+        body = json.dumps(posted).encode()
+        assert site.ask("user", body, {"Content-Type": "application/json"})[0] == status
+    assert site.ask("llm/static/..%2Fpage.py")[0] == 404
+
+
+def test_a_typed_model_is_never_read_as_a_config_file(serve, server, tmp_path):
+    with serve(tmp_path, "locust-llm", "web", "-H", server.url, "--hardware", "v6e-2x2") as site:
+        assert "needs --model-config" in site.start(llm_model="private.json")["message"]
+
+
+def test_another_site_can_neither_start_a_test_nor_read_one(site):
+    own = {"Origin": site.url.rstrip("/")}
+    assert site.ask("llm/live", headers=own)[0] == 200
+    for other in ({"Origin": "http://other.example"}, own | {"Sec-Fetch-Site": "same-site"}):
+        assert site.ask("llm/live", headers=other)[0] == 403
+        assert site.ask("swarm", b"user_count=1&spawn_rate=1", other)[0] == 403
+
+
+def test_a_host_typed_into_the_page_is_not_sent_the_key(site):
+    with scripted.Server(key=KEY) as typed:
+        assert site.start(host=typed.url)["success"]
+        assert "typed into the page is never sent one" in site.until_stopped()["error"]
+        assert typed.calls == []
+
+
+def test_a_sweep_keeps_its_users_and_its_download_holds_only_the_run(site, server):
+    def three_tokens_a_frame(call):
+        return scripted.plain(call, tokens=10, completion_tokens=30)
+
+    server.script = three_tokens_a_frame
+    (site.folder / "plots").mkdir()
+    (site.folder / "plots" / "link.png").symlink_to(site.folder / "private.yaml")
+    assert site.start(host=server.url, llm_users="2", llm_duration="3")["success"]
+    wait_until(lambda: site.news().get("now"))
+    assert "sets the users itself" in site.start(user_count=9)["message"]
+    assert site.ask("llm/run.zip")[0] == 404
+    news = site.until_stopped()
+    assert [(cell["profile"], cell["users"]) for cell in news["cells"]] == [("mine", 2)]
+    last = [sample for sample in news["samples"] if "output_tokens_per_s" in sample][-1]
+    assert last["output_tokens_per_s"] / last["input_tokens_per_s"] == pytest.approx(0.3, rel=0.3)
+
+    with zipfile.ZipFile(io.BytesIO(site.ask("llm/run.zip")[1])) as archive:
+        contents = {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
+    assert {"run.json", "requests.csv", "report.html"} <= contents.keys()
+    assert not {"private.yaml", "web.log", "plots/link.png"} & contents.keys()
+    pages = [site.ask(path)[1] for path in ("", "llm/live", "logs")]
+    assert not any(KEY.encode() in content for content in [*pages, *contents.values()])
+
+
+def test_the_page_is_served_to_this_machine_only_by_default(site):
+    assert f"web interface at {site.url.rstrip('/')}," in (site.folder / "web.log").read_text()
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = locust_llm("web", "--web-port", taken.getsockname()[1])
+    assert done.returncode == 2
+    assert "Change --web-port" in done.stderr
+
+
+def test_help_does_not_import_locust():
+    done = run("python", "-X", "importtime", "-m", "locust_llm", "web", "--help")
+    assert "--web-port" in done.stdout
+    assert "locust_llm.harness.options" in done.stderr
+    assert "gevent" not in done.stderr
