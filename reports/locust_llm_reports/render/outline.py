@@ -108,7 +108,7 @@ def _cautions(
         speed = source.manifest.server.time_scale if source.manifest else 1.0
         simulated.setdefault(speed, []).extend(source.labels)
     for speed, labels in simulated.items():
-        clock = f" that runs {say.exact(speed)} times faster than real time" if speed != 1 else ""
+        clock = f" that runs at {say.exact(speed)} times real speed" if speed != 1 else ""
         yield (
             f"Simulated: the figures for {say.listed(labels)} are wall-clock measurements of a "
             f"simulator{clock}, not of real hardware."
@@ -185,7 +185,7 @@ def _settings(source: Source) -> Iterator[Block]:
         "Replicas measured": deployment.replicas,
         "SLO": source.gate,
         "Hardware": source.hardware,
-        "Target requests/s": deployment.target_rate,
+        "Target requests/s": deployment.target_rate and say.exact(deployment.target_rate),
         "Price per replica-hour": deployment.price_per_hour,
     }
     known = {name: str(value) for name, value in facts.items() if value}

@@ -176,7 +176,9 @@ def _annotate(axes: Axes, panel: Panel) -> None:
         x = np.geomspace(left, end, 60)
         axes.plot(x, x / start, ":", color=_GREY, linewidth=1.3)
         side = "right" if end > left * (right / left) ** 0.2 else "left"
-        axes.text(end, end / start, "     linear scaling     ", ha=side, va="top", color=_GREY)
+        offset = (-26 if side == "right" else 8, 0)
+        place: dict[str, Any] = {"textcoords": "offset points", "ha": side, "va": "top"}
+        axes.annotate("linear scaling", (end, end / start), offset, color=_GREY, **place)
     for name, (low, high) in panel.ranges.items():
         room, colour = (right / left) ** 0.018, _RANGE_COLOURS[name]
         low, high = low / room, right if name == "avoid" else high * room
