@@ -81,7 +81,8 @@ def _requests_per_s(
     """
     below = (cell for cell in curve.points if cell.level <= cap.level)
     known = sorted((_in_flight(c) or 0, c.figures.get("requests_per_s", 0)) for c in below)
-    rate = float(np.interp(in_flight, *zip((0, 0), *known, strict=True))) / replicas
+    loads, rates = zip((0, 0), *known, strict=True)
+    rate = float(np.interp(in_flight, loads, rates)) / replicas
     return max(0.001, round(float(f"{rate:.3g}"), 3)) if rate else None
 
 
