@@ -106,9 +106,8 @@ def test_goodput_counts_failures_and_late_requests_against_it(summarize):
 
 def changed(every, **fields):
     rows = closed_loop()
-    return [
-        row if n % every else msgspec.structs.replace(row, **fields) for n, row in enumerate(rows)
-    ]
+    rows[::every] = [msgspec.structs.replace(row, **fields) for row in rows[::every]]
+    return rows
 
 
 OPEN = {"users": None, "rate": 5.0}

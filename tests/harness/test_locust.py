@@ -82,7 +82,6 @@ def test_a_signal_ends_a_held_test_with_its_cell(tmp_path, number):
 
 OWN_TASKS = """
 from locust import User, constant, task
-from locust.exception import StopTest
 from locust_llm import LLMUser
 
 class Triage(LLMUser):
@@ -95,8 +94,8 @@ class Triage(LLMUser):
             assert reply.text == " word word" and reply.measurement.ttft_ms > 0
             if Triage.asked % 2:
                 reply.failure("unknown label")
-            if Triage.asked == 60:
-                raise StopTest("enough")
+            if Triage.asked == 60 and self.environment.runner.user_count == 1:
+                self.environment.runner.quit()
 
 class Bystander(User):
     wait_time = constant(1)
@@ -107,11 +106,15 @@ class Bystander(User):
 """
 
 
-def test_own_tasks_reach_the_reports_beside_other_users_and_may_end_the_test(tmp_path):
+@pytest.mark.parametrize(
+    "flags", [("-u", "2", "-r", "2", "-t", "3s"), ("Triage",)], ids=["with others", "ends itself"]
+)
+def test_own_tasks_reach_the_reports(tmp_path, flags):
     (file := tmp_path / "locustfile.py").write_text(OWN_TASKS)
     with Server() as server:
-        run(*locust(file, server, tmp_path / "out", "-u", "2", "-r", "2"))
-    assert {(row["profile"], row["status"], row["error"]) for row in rows(tmp_path / "out")} == {
+        run(*locust(file, server, tmp_path / "out", *flags))
+    ended = [row for row in rows(tmp_path / "out") if row["status"] != "cancelled"]
+    assert {(row["profile"], row["status"], row["error"]) for row in ended} == {
         ("Triage", "ok", ""),
         ("Triage", "rejected", "unknown label"),
     }

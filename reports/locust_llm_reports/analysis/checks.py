@@ -74,6 +74,8 @@ def _load_not_held(
         lost_s = window.overlap_s(due, due + _own_wait_ms(rows).to_numpy() / 1e3).sum()
         held = record.users_alive - lost_s / (record.users * window.seconds)
         evidence = f"The generator held {held:.1%} of the load asked for."
+        if record.users_alive < 0.98:
+            evidence += " Some users had stopped: look for StopUser or an error in the locustfile."
     if held < 0.98:
         yield CellWarning("load_not_held", evidence, "invalid" if held < 0.90 else "suspect")
 
