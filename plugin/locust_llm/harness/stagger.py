@@ -14,6 +14,7 @@ from locust_llm.client.exchange import Exchange
 
 _STEP_S = 0.005
 _FRAMES_TO_JUDGE_BY = 4
+_OVERDUE = 0.1  # of a cycle
 _LONGEST_S = 300.0
 _BLIND_S = 1.0  # when no request succeeds
 
@@ -65,13 +66,23 @@ class Stagger:
         # The places that the pilot passed while it was being judged are filled on its next round.
         first = math.ceil((monotonic() - origin) / cycle_s * self._users)
         places = [n for n in range(first, first + self._users) if n % self._users]
-        for place in places:
+        for released, place in enumerate(places):
             while True:
                 cycle_s = self._cycle_s() or cycle_s
                 wait_s = origin + (place + self._phase) / self._users * cycle_s - monotonic()
                 if wait_s <= 0:
                     break
                 gevent.sleep(min(wait_s, 10 * _STEP_S))
+            if -wait_s > _OVERDUE * cycle_s and self._pilot and self._pilot.ended_at:
+                self._release_evenly(len(places) - released, cycle_s)
+                return
+            self._turns.release()
+
+    def _release_evenly(self, users: int, cycle_s: float) -> None:
+        """The pilot ended before its time: it stopped early, or its frames held several tokens."""
+        origin = monotonic()
+        for place in range(users):
+            gevent.sleep(max(0.0, origin + (place + self._phase) / users * cycle_s - monotonic()))
             self._turns.release()
 
     def _cycle_s(self) -> float | None:

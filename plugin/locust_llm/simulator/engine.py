@@ -16,9 +16,9 @@ from locust_llm.simulator.scheduler import Request, Scheduler, Step
 from locust_llm.simulator.statistics import Statistics
 
 # Past this rate, frames carry several tokens. A reply's first and last are never held back.
-_FRAMES_PER_S = 8000
+_FRAMES_PER_S, _SCALED_FRAMES_PER_S = 8000, 2000
 _LONGEST_TURN_S = 0.005  # of catching up, before the sockets get a turn
-_LATE_SHARE = 0.1
+_LATE_SHARE, _LEAST_LATE_S = 0.1, 0.1
 _COMPLAIN_EVERY_S = 5.0
 
 
@@ -41,12 +41,13 @@ class Engine:
     ) -> None:
         self._scheduler, self._accelerator, self._statistics = scheduler, accelerator, statistics
         self._time_scale = time_scale
+        self._frames_per_s = _SCALED_FRAMES_PER_S if time_scale > 1 else _FRAMES_PER_S
         self._compile_s = dict.fromkeys(accelerator.buckets, compile_s)
         self._loop = asyncio.get_running_loop()
         self._replies: dict[Request, _Reply] = {}
         self._arrivals: deque[Request] = deque()  # that the modelled clock has yet to reach
         self._step: Step | None = None  # in progress until _clock
-        self._clock = self._flushed_at = self._judged_at = self._loop.time()
+        self._clock = self._flushed_at = self._sent_at = self._judged_at = self._loop.time()
         self._late_s = self._modelled_s = 0.0
         statistics.running.set_function(self._count_running)
         statistics.waiting.set_function(lambda: len(scheduler.waiting) + len(self._arrivals))
@@ -75,16 +76,22 @@ class Engine:
         while self._step:
             self._end_step(self._step)
             now = self._loop.time()
-            if now - self._flushed_at >= len(self._scheduler.running) / _FRAMES_PER_S:
-                self._flush(now)
+            self._flush(now)
             self._begin_step()
             if self._step and (self._clock > now or now - woke_at > _LONGEST_TURN_S):
                 self._loop.call_at(self._clock, self._catch_up)
                 return
 
     def _flush(self, now: float) -> None:
-        self._flushed_at = now
-        for request in self._scheduler.running:
+        due = self._scheduler.running
+        if now - self._flushed_at >= len(due) / self._frames_per_s:
+            self._flushed_at = now
+        elif now - self._sent_at >= 1 / _FRAMES_PER_S:
+            due = due[:1]  # a client staggers its users by counting the oldest reply's frames
+        else:
+            return
+        self._sent_at = now
+        for request in due:
             self._replies[request].send(request.generated)
 
     def _begin_step(self) -> None:
@@ -133,7 +140,7 @@ class Engine:
         self._late_s += late_s
         self._modelled_s += self._clock - reply.arrived_at
         if now - self._judged_at > _COMPLAIN_EVERY_S:
-            if self._late_s > _LATE_SHARE * self._modelled_s:
+            if self._late_s > max(_LEAST_LATE_S, _LATE_SHARE * self._modelled_s):
                 logging.warning(
                     "Cannot keep time: replies took %.0f%% longer than modelled. "
                     "Lower --time-scale, or free the machine.",
