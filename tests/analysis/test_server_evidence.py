@@ -11,7 +11,7 @@ from locust_llm_reports.analysis.diagnosis import explain_curves
 from locust_llm_reports.analysis.server_counts import check_counts, check_simulator
 from locust_llm_reports.analysis.server_window import ServerWindow
 from locust_llm_reports.analysis.stalls import check_stalls
-from locust_llm_reports.analysis.summary import CellSummary
+from locust_llm_reports.analysis.summary import CellSummary, Diagnosis
 from locust_llm_reports.analysis.window import Window
 from locust_llm_reports.runs.measurement import Measurement
 
@@ -121,3 +121,14 @@ def test_a_queue_that_the_engine_does_not_show_is_not_blamed_on_it(engine, cause
 
     explain_curves(cells := [cell(8, 100), cell(32, 3100)])
     assert (cells[0].diagnosis, cells[1].diagnosis.cause) == (None, cause)
+
+
+@pytest.mark.parametrize(("before", "fix"), [(None, "Raise"), ("decode-bound", "Add replicas")])
+def test_more_seats_are_not_advised_where_the_chips_were_already_the_limit(before, fix):
+    def cell(users, cause):
+        figures = {"mean_in_flight": users, "ttft_mean_ms": 1}
+        diagnosis = cause and Diagnosis(cause, "", "Raise")
+        return CellSummary("label", "profile", users, figures=figures, diagnosis=diagnosis)
+
+    explain_curves(cells := [cell(4, before), cell(12, "sequence limit")])
+    assert cells[1].diagnosis.fix.startswith(fix)

@@ -11,6 +11,7 @@ from locust_llm.server.metrics import MetricsScraper
 from locust_llm_reports.runs.server_samples import ServerSample
 
 _EVERY_S, _AT_MOST_EVERY_S = 1.0, 0.25
+_SAMPLES_IN_A_WINDOW = 10  # a diagnosis needs several
 
 
 class Scraping:
@@ -39,7 +40,10 @@ class Scraping:
         return []
 
     def _scrape_on(self, scraper: MetricsScraper) -> None:
-        every_s = max(_AT_MOST_EVERY_S, _EVERY_S / self._recorder.manifest.server.time_scale)
+        every_s = _EVERY_S / max(1.0, self._recorder.manifest.server.time_scale)
+        if window_s := self._settings.duration_s:
+            every_s = min(every_s, window_s / _SAMPLES_IN_A_WINDOW)
+        every_s = max(_AT_MOST_EVERY_S, every_s)
         while True:
             samples = scraper.poll()
             self._recorder.take_samples(samples)

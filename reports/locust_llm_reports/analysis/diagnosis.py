@@ -6,6 +6,7 @@ a full cache shows within one cell; steps that merely grow slower show only from
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -30,6 +31,7 @@ _FIXES = {
     "--api-server-count.",
     "queueing": "Give --metrics-url, to tell --max-num-seqs from a full KV cache.",
 }
+_FEWEST_SAMPLES = 3  # fewer look like a plateau by chance
 _FULL_STEP_TOKENS = 1024  # below any usual --max-num-batched-tokens
 _SATURATED_GAIN = 1.3  # in throughput, for a doubling of the requests in flight
 _PROMPT_HEAVY = 4  # input tokens for each output token
@@ -101,7 +103,7 @@ def _queue_cause(cell: CellSummary, server: ServerWindow) -> Diagnosis | None:
         )
     samples = max(replicas, key=lambda samples: samples["waiting"].sum(), default=server.samples)
     queued = samples[(samples["waiting"] > 0) & (samples["running"] > 0)]
-    if len(queued) < max(2, len(samples) / 2):
+    if len(queued) < max(_FEWEST_SAMPLES, len(samples) / 2):
         return None
     queue = f"{figures['server_waiting_mean']:,.1f} requests waited on average"
     if (wait_ms := figures.get("queue_wait_mean_ms")) is not None:
@@ -155,6 +157,20 @@ def explain_curves(cells: Sequence[CellSummary]) -> None:
             ]
             if lower and not cell.diagnosis:
                 cell.diagnosis = _slowdown_cause(cell, lower[-1], curve[0])
+        _doubt_more_seats(curve)
+
+
+def _doubt_more_seats(curve: Sequence[CellSummary]) -> None:
+    """A higher --max-num-seqs is no fix where the chips were the limit before the seats ran out."""
+    bound = None
+    for cell in curve:
+        if not (diagnosis := cell.diagnosis):
+            bound = None
+        elif diagnosis.cause.endswith("-bound"):
+            bound = diagnosis.cause
+        elif diagnosis.cause == "sequence limit" and bound:
+            fix = f"Add replicas: it was already {bound}, so a higher --max-num-seqs gains little."
+            cell.diagnosis = replace(diagnosis, fix=fix)
 
 
 def _slowdown_cause(cell: CellSummary, lower: CellSummary, lowest: CellSummary) -> Diagnosis | None:
