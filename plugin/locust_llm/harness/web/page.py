@@ -1,5 +1,6 @@
 """Adds our fields and tab to Locust's page, and serves what they ask for."""
 
+import functools
 import secrets
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 from flask import Blueprint, Response, jsonify, make_response, request, send_file
+from locust import argument_parser
 from locust.runners import STATE_INIT, STATE_STOPPED
 
 from locust_llm.harness.recorder import folder_name
@@ -44,6 +46,10 @@ class Page:
         self._test = ""  # tells the page that its samples are of an earlier test
         station.confined = self._form.confined
         environment.events.test_start.add_listener(self._on_test_start)
+
+        # Locust parses the command line anew at each page load, stalling the loop for 20 ms.
+        argument_parser.ui_extra_args_dict = functools.cache(argument_parser.ui_extra_args_dict)
+        self._web_ui.update_template_args()
 
         app = environment.web_ui.app
         guarded: Callable[[Callable[..., Response]], View] = self._web_ui.auth_required_if_enabled
