@@ -38,6 +38,7 @@ def judged(model="gemma-3-27b", lengths=(None, None), users=64, options=None, **
         ("google/gemma-3-12b-it", 11.77, 11.77),
         ("Gemma3:27B", 27.01, 27.01),
         ("google/gemma-4-26B-A4B-it", 25.23, 3.82),
+        ("gemma-4-31b-sweep", 30.70, 30.70),
     ],
 )
 def test_served_names_give_the_published_sizes(served, total, active):

@@ -136,7 +136,7 @@ def test_a_key_guards_the_api_and_not_the_metrics(monkeypatch):
     ("flags", "message"),
     [
         ("--model gemma-3-27b --hardware v6e-1", "do not fit in v6e-1"),
-        ("--model gema-3-12b", "Did you mean gemma-3-12b?"),
+        ("--model gema-3-12b", "or one of gemma-3-12b"),
         ("--kv-cache-tokens 1k --max-model-len 2k", "--max-model-len"),
         ("--time-scale 0", "--time-scale"),
         ("--api-key-env NO_SUCH_VARIABLE", "--api-key-env"),

@@ -29,7 +29,8 @@ _FIXES = {
     "make each step faster.",
     "queue before the engine": "Check the gateway's limits and the API server's CPU, and raise "
     "--api-server-count.",
-    "queueing": "Give --metrics-url, to tell --max-num-seqs from a full KV cache.",
+    "queueing": "To tell --max-num-seqs from a full KV cache, the window needs the server's "
+    "metrics: check --metrics-url, or raise --duration.",
 }
 _FEWEST_SAMPLES = 3  # fewer look like a plateau by chance
 _FULL_STEP_TOKENS = 1024  # below any usual --max-num-batched-tokens

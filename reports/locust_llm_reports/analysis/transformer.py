@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from locust_llm_reports.errors import InputError, did_you_mean
+from locust_llm_reports.errors import InputError
 
 _LARGEST_CONFIG_BYTES = 4_000_000
 _UNGATED = ("gpt_neox", "phi", "starcoder2", "nemotron")  # two feed-forward matrices, not three
@@ -56,6 +56,17 @@ PRESETS: dict[str, dict[str, Any]] = {
         "top_k_experts": 8,
         "moe_intermediate_size": 704,
     },
+    "gemma-4-31b": {
+        "model_type": "gemma4",
+        "num_hidden_layers": 60,
+        "hidden_size": 5376,
+        "intermediate_size": 21504,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 16,
+        "global_head_dim": 512,
+        "num_global_key_value_heads": 4,
+        "attention_k_eq_v": True,
+    },
 }
 
 
@@ -98,8 +109,9 @@ def find_model(text: str, flag: str = "--model-config") -> Transformer:
     for name, config in PRESETS.items():
         if name.replace("-", "") in squeezed:
             return _summed(name, config)
+    # No nearest name is offered: a similar name is a model of another size.
     raise InputError(
-        f"The size of the model {text!r:.100} is not known.{did_you_mean(text[:100], PRESETS)} "
+        f"The size of the model {text!r:.100} is not known. "
         f"Give {flag} its Hugging Face config.json, or one of {', '.join(PRESETS)}."
     )
 
