@@ -53,7 +53,7 @@ def window(result):
 
 
 def show_held(result, users):
-    (cell,) = pd.read_csv(result.folder / "run/summary.csv").fillna("").itertuples()
+    (cell,) = pd.read_csv(result.folder / "run/summary.csv", keep_default_na=False).itertuples()
     show(f"{users:,} users: streams held", result.held(window(result)) / users * 100, "%", least=99)
     show(f"{users:,} users: valid cells {cell.warnings}", cell.verdict == "valid", "", least=1)
 

@@ -4,6 +4,7 @@ from gevent import monkey
 
 monkey.patch_all()
 
+import gc  # noqa: E402
 import json  # noqa: E402
 import sys  # noqa: E402
 
@@ -31,7 +32,19 @@ def send(name, host, transport, timeout_s=20, times=1, pause_s=0, endpoint="chat
     return rows
 
 
+def garbage_after(**job):
+    """The objects that only a collection would free."""
+    gc.collect()
+    gc.disable()
+    send(**job)
+    gc.enable()
+    return [{"objects": gc.collect()}]
+
+
 for line in sys.stdin:
     jobs = json.loads(line)
-    senders = [gevent.spawn_later(0.02 * n, send, **job) for n, job in enumerate(jobs)]
+    senders = [
+        gevent.spawn_later(0.02 * n, garbage_after if job.pop("garbage", 0) else send, **job)
+        for n, job in enumerate(jobs)
+    ]
     print(json.dumps([sender.get() for sender in senders]), flush=True)

@@ -42,8 +42,8 @@ events = st.one_of(
 )
 
 
-def decode(pieces, http_status=200, clean=True):
-    reply = ReplyDecoder(keep_text=True)
+def decode(pieces, http_status=200, clean=True, keep_text=True):
+    reply = ReplyDecoder(keep_text)
     reply.begin(http_status)
     for at, piece in pieces:
         reply.feed(piece, at)
@@ -65,6 +65,9 @@ def test_any_split_of_any_stream_gives_the_same_facts(stream, random, http_statu
         cuts = sorted(random.choices(range(len(piece) + 1), k=random.randint(1, 4)))
         split += [(at, piece[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
     assert facts(decode(split, http_status, clean)) == facts(decode(timed, http_status, clean))
+    # Keeping no text is the short way through the decoder.
+    short, full = (facts(decode(timed, keep_text=keep)) for keep in (False, True))
+    assert short[:2] + short[3:] == full[:2] + full[3:]
     at_once = [(1.0, piece) for piece in stream]
     assert facts(decode([(1.0, b"".join(stream))])) == facts(decode(at_once))
 

@@ -264,6 +264,15 @@ def test_a_request_that_meets_a_closing_connection_is_sent_again_once_and_says_s
     assert len(server.calls) == 5
 
 
+@pytest.mark.parametrize("script", [[HEAD + A + B + TAIL], [HEAD + A, HANG_UP], [HANG_UP], None])
+def test_requests_leave_no_cycles_whose_collection_would_stall_the_loop(send_all, script):
+    with Server(lambda _: script) as server:
+        host = server.url if script else f"http://127.0.0.1:{free_port()}"
+        job = {"host": host, "transport": "fast", "garbage": True}
+        (few,), (many,) = (send_all(job | {"times": times})[0] for times in (2, 40))
+    assert many.objects <= few.objects
+
+
 def test_a_refused_connection_is_a_connect_error(send_all):
     ((row,),) = send_all({"host": f"http://127.0.0.1:{free_port()}"})
     assert row.status == "connect_error"

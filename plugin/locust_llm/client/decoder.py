@@ -6,18 +6,18 @@ kept is bounded, whatever the server sends.
 
 from array import array
 from collections import Counter
-from itertools import islice
 from operator import sub
 
 from msgspec import UNSET
 
 from locust_llm.client.events import EVENT_LIMIT_BYTES, EventSplitter, TooLargeError
-from locust_llm.client.frames import NOT_A_FRAME, Choice, Usage, decode_frame, message_in
+from locust_llm.client.frames import NOT_A_FRAME, Choice, Delta, Usage, decode_frame, message_in
 from locust_llm_reports.runs.histogram import count_gaps
 from locust_llm_reports.runs.measurement import Status
 
 _ERROR_BODY_LIMIT_BYTES = 65536
 _TIMES_KEPT = 4096
+_RETURN, _CLOSING_BRACE = b"\r}"  # as numbers, which are found faster
 _MALFORMED = "malformed frame"
 _TOO_LARGE = f"a frame or a reply's text passed the limit of {EVENT_LIMIT_BYTES >> 20} MiB"
 
@@ -43,6 +43,8 @@ class ReplyDecoder:
         self._text: bytearray | None = bytearray() if keep_text else None
         self._events = EventSplitter()
         self._streaming = False
+        self._between_events = False
+        self._answering = False  # a further piece of the answer only needs counting
         self._whole: bytearray | None = None  # a body that is no stream
         self._stray = ""
 
@@ -67,16 +69,15 @@ class ReplyDecoder:
     def feed(self, chunk: bytes, at: float) -> None:
         if self.over:
             return
-        if (  # the hot path: one whole event of one line
-            self._streaming
-            and self._events.between_events
-            and chunk.startswith(b"data: {")
-            and chunk.find(b"\n") == len(chunk) - 2 < EVENT_LIMIT_BYTES
-            and chunk.endswith(b"}\n\n")
-            and b"\r" not in chunk
-        ):
-            self._take_frame(chunk[6:-2], at)
-            return
+        if self._between_events:  # the hot path: one whole event of one line
+            line, _, rest = chunk.partition(b"\n")
+            if rest == b"\n" and _RETURN not in line and len(line) < EVENT_LIMIT_BYTES:
+                if line[:7] == b"data: {" and line[-1] == _CLOSING_BRACE:
+                    self._take_frame(line[6:], at)
+                    return
+                if line == b"data: [DONE]":
+                    self.over = True
+                    return
         if not self._streaming and self._whole is None:
             chunk = chunk.lstrip()
             if chunk.startswith(b"{"):
@@ -85,6 +86,7 @@ class ReplyDecoder:
                 self._streaming = True
         if self._whole is None:
             self._take_events(chunk, at)
+            self._between_events = self._streaming and self._events.between_events
             return
         refused = (self.http_status or 0) >= 300
         self._whole += chunk
@@ -146,17 +148,26 @@ class ReplyDecoder:
         except NOT_A_FRAME:
             self.fail("stream_error", f"{_MALFORMED}: {message_in(data)}")
             return
-        if frame.error or (frame.choices is UNSET and frame.usage is UNSET):
+        choices = frame.choices
+        if frame.error or (choices is UNSET and frame.usage is UNSET):
             self.fail("stream_error", message_in(data))
             return
         if frame.usage:
             self.usage = frame.usage
-        if frame.choices and self.finished_at is None:
-            self._take_choice(frame.choices[0], at)
-
-    def _take_choice(self, choice: Choice, at: float) -> None:
+        if not choices or self.finished_at is not None:
+            return
+        choice = choices[0]
         delta = choice.delta or choice.message
         answer = delta.content if delta else choice.text
+        if answer and self._answering and not choice.finish_reason and self.frames % _TIMES_KEPT:
+            self.frames += 1
+            self._times.append(at)
+        else:
+            self._take_choice(choice, delta, answer, at)
+
+    def _take_choice(
+        self, choice: Choice, delta: Delta | None, answer: str | None, at: float
+    ) -> None:
         text = answer or (delta and (delta.reasoning or delta.reasoning_content or delta.refusal))
         if text or (delta and delta.tool_calls):
             if self._textless:
@@ -166,7 +177,7 @@ class ReplyDecoder:
             self._count_frame(at)
             if answer:
                 if self.answer_at is None:
-                    self.answer_at = at
+                    self.answer_at, self._answering = at, self._text is None
                 if self._text is not None:
                     self._keep(self._text, answer)
         elif answer == "":
@@ -183,13 +194,13 @@ class ReplyDecoder:
     def _count_frame(self, at: float) -> None:
         if not self.frames:
             self._first_frame_at = at
+        elif not self.frames % _TIMES_KEPT:
+            self._fold_times()
         self.frames += 1
         self._times.append(at)
-        if not self.frames % _TIMES_KEPT:
-            self._fold_times()
 
     def _fold_times(self) -> None:
-        count_gaps(self._gaps, map(sub, islice(self._times, 1, None), self._times))
+        count_gaps(self._gaps, map(sub, self._times[1:], self._times))
         del self._times[:-1]
 
     def _keep(self, kept: bytearray, text: str) -> None:

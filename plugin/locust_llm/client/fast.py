@@ -42,12 +42,15 @@ class FastConnection:
         self._unsent = memoryview(wire.seal(self._encode(exchange)))
         self._reading = response = _Response(exchange, self._lag)
         exchange.sent_at = response.at = monotonic()
-        self._write()
-        response.settled.wait()
-        if not response.ended and not exchange.reply.failure:
-            response.settled.clear()  # [DONE] has come, and the body's end should follow
-            response.settled.wait(LINGER_S)
-        self._reading = None
+        try:
+            self._write()
+            response.settled.wait()
+            if not response.ended and not exchange.reply.failure:
+                response.settled.clear()  # [DONE] has come, and the body's end should follow
+                response.settled.wait(LINGER_S)
+        finally:
+            self._reading = None
+            response.drop_parser()
         exchange.ended_at = response.at
         if self._unsent or not response.reusable:
             self.close()
@@ -144,6 +147,10 @@ class _Response:
             self._exchange.judge_first_token(self._lag.lag_s())
         if reply.over or self.ended:
             self.settled.set()
+
+    def drop_parser(self) -> None:
+        """It refers back to us, and collecting such cycles stalls the loop for 100 ms."""
+        self._parser = None
 
     def take_close(self) -> None:
         if not self.ended:

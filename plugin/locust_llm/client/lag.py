@@ -1,24 +1,28 @@
 """How late the event loop runs. All times in the client are on the monotonic clock."""
 
-from time import monotonic
+from time import monotonic, process_time
 
 import gevent
 
 _BEAT_S = 0.01
+_BUSY_SHARE = 0.9
 
 
 class LagMonitor:
     def __init__(self) -> None:
-        self._beat_at = monotonic()
+        self._beat_at, self._cpu_s = monotonic(), process_time()
         self._last_lag_s = self._worst_s = 0.0
         self._timer = gevent.get_hub().loop.timer(_BEAT_S, _BEAT_S, ref=False)
         self._timer.start(self._beat, update=True)
 
     def _beat(self) -> None:
-        now = monotonic()
-        self._last_lag_s = max(0.0, now - self._beat_at - _BEAT_S)
-        self._worst_s = max(self._worst_s, self._last_lag_s)
-        self._beat_at = now
+        now, cpu_s = monotonic(), process_time()
+        interval_s = now - self._beat_at
+        self._worst_s = max(self._worst_s, interval_s - _BEAT_S)
+        # A loop that never rests keeps readers waiting for whole rounds, even if it beats on time.
+        busy = cpu_s - self._cpu_s > _BUSY_SHARE * interval_s
+        self._last_lag_s = interval_s if busy else max(0.0, interval_s - _BEAT_S)
+        self._beat_at, self._cpu_s = now, cpu_s
 
     def lag_s(self) -> float:
         """After a stall, a read may run before or after the overdue beat: this covers both."""

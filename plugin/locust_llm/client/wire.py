@@ -105,16 +105,16 @@ def _connect(address: Address) -> socket.socket:
     if monotonic() > expires_at:
         options = list(socket.getaddrinfo(address.hostname, address.port, 0, socket.SOCK_STREAM))
         _resolved[address] = (monotonic() + _DNS_KEPT_S, options)
-    failure = OSError("the name has no address")
-    for family, kind, protocol, _, peer in options:
+    for number, (family, kind, protocol, _, peer) in enumerate(options, 1):
         with contextlib.ExitStack() as unless_connected:
             try:
                 connected = unless_connected.enter_context(socket.socket(family, kind, protocol))
                 connected.settimeout(_CONNECT_S)
                 connected.connect(peer)
-            except OSError as error:
-                failure = error
+            except OSError:
+                if number == len(options):
+                    raise
             else:
                 unless_connected.pop_all()
                 return connected
-    raise failure
+    raise OSError("the name has no address")

@@ -170,7 +170,8 @@ class Sweep:
         self._pulse = Pulse(self._preparation.target, self._preparation.probe, fleet.now())
         self.attempt = Attempt(record, settings, fleet, self._recorder, self._check)
         fleet.begin(self._preparation.briefs[subject], order)
-        gevent.spawn_later(TICK_S, self._analyst.wake)
+        if settings.duration_s is None and not record.finite:
+            gevent.spawn_later(TICK_S, self._analyst.wake)  # its imports then fall in the warm-up
         return self.attempt
 
     def _check(self) -> None:
