@@ -5,18 +5,22 @@ import json
 import os
 import random
 import resource
+import shutil
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import pandas as pd
 from peers import PEERS, SECONDS
+from playwright.sync_api import sync_playwright
 from trial import HERE, LOCUST_LLM, SERVER_CORE, trial, watch
 
 from locust_llm.authoring.loading import load_workload
@@ -58,15 +62,19 @@ def show_held(result, users):
     show(f"{users:,} users: valid cells {cell.warnings}", cell.verdict == "valid", "", least=1)
 
 
+def show_error(result, name):
+    rows = pd.read_csv(result.folder / "run/requests.csv").set_index("request_id")
+    true_ms = result.true_ttft_ms.set_axis(result.truth["id"])
+    error_ms = (rows["ttft_ms"] - true_ms).dropna().abs()
+    show(f"{name}: TTFT error, p50", error_ms.quantile(0.5), "ms", below=0.1)
+    show(f"{name}: TTFT error, p99", error_ms.quantile(0.99), "ms", below=1)
+
+
 def exactness(folder, options):
     for users in options.users:
         result = ours(folder / f"ours-{users}", users)
-        rows = pd.read_csv(result.folder / "run/requests.csv").set_index("request_id")
-        true_ms = result.true_ttft_ms.set_axis(result.truth["id"])
-        error_ms = (rows["ttft_ms"] - true_ms).dropna().abs()
         show_held(result, users)
-        show(f"{users:,} users: TTFT error, p50", error_ms.quantile(0.5), "ms", below=0.1)
-        show(f"{users:,} users: TTFT error, p99", error_ms.quantile(0.99), "ms", below=1)
+        show_error(result, f"{users:,} users")
         floor = trial(
             folder / f"floor-{users}",
             lambda url, n=users: [sys.executable, HERE / "floor.py", url.split(":")[2], n, SECONDS],
@@ -200,7 +208,35 @@ def master(folder, _):
     show("a core's share for each of 16 workers", cpu_s / SECONDS / 16 * 100, "%")
 
 
-PARTS = [exactness, long_prompts, slow_streams, start_up, memory, report, master, peers]
+def web_page(folder, _):
+    """The browser shares the server's core."""
+    if not (chromium := shutil.which("chromium")):
+        print("  skipped: install chromium")
+        return
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+
+    def command(url):
+        load = ("--profile", "generation", "--output-tokens", 100, "--users", 256)
+        page = ("--web-port", port, "--autostart", "--autoquit", 0)
+        return [LOCUST_LLM, "web", "-H", url, "--out", "run", *load, "--duration", SECONDS, *page]
+
+    with sync_playwright() as playwright, ThreadPoolExecutor() as threads:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        for state in ("closed", "open"):
+            running = threads.submit(trial, folder / state, command)
+            while not (running.done() or (folder / state / "run").exists()):
+                time.sleep(0.1)
+            if state == "open":
+                page.goto(f"http://127.0.0.1:{port}/")
+                page.locator(".llm-plot path").first.wait_for(state="attached")
+            result = running.result()
+            show_held(result, 256)
+            show_error(result, f"page {state}")
+            show(f"page {state}: CPU a token", result.loaded_us_per_token, "us")
+
+
+PARTS = [exactness, long_prompts, slow_streams, start_up, memory, report, master, web_page, peers]
 
 
 def main():

@@ -89,9 +89,14 @@ def test_a_sweep_keeps_its_users_and_its_download_holds_only_the_run(site, serve
     with zipfile.ZipFile(io.BytesIO(site.ask("llm/run.zip")[1])) as archive:
         contents = {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
     assert {"run.json", "requests.csv", "report.html"} <= contents.keys()
+    assert contents["run.json"] == (site.folder / "run.json").read_bytes()  # as --out said
     assert not {"private.yaml", "web.log", "plots/link.png"} & contents.keys()
     pages = [site.ask(path)[1] for path in ("", "llm/live", "logs")]
     assert not any(KEY.encode() in content for content in [*pages, *contents.values()])
+
+    assert site.start(host=server.url, llm_users="1", llm_duration="0.25")["success"]
+    assert (site.folder / site.until_stopped()["folder"]).parent == site.folder
+    assert contents["run.json"] == (site.folder / "run.json").read_bytes()
 
 
 def test_the_page_is_served_to_this_machine_only_by_default(site):

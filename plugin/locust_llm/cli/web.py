@@ -26,6 +26,7 @@ def main(arguments: argparse.Namespace) -> int:
     locust.events.init.add_listener(_check_port)
     locustfile = resources.files("locust_llm.harness.web") / "locustfile.py"
     ours = as_flags(given_options(arguments), "llm-")
+    ours += [f"--llm-out={arguments.out}"] if arguments.out else []
     sys.argv = ["locust", "-f", str(locustfile), *ours, *arguments.other_flags]
     locust.main.main()
     return 0

@@ -32,9 +32,10 @@ def refuse_used_folder(folder: Path | None) -> None:
 def unused_folder(wanted: Path | None, label: str) -> Path:
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{folder_name(label)}"
     first = wanted or Path("runs", name)
-    others = (first.with_name(f"{first.name}-{number}") for number in itertools.count(2))
     if not (_holds_results(first) if wanted else first.exists()):
         return first
+    named = first if first.name.strip(".") else first / name  # "." has no name to add to
+    others = (named.with_name(f"{named.name}-{number}") for number in itertools.count(2))
     return next(folder for folder in others if not folder.exists())
 
 
