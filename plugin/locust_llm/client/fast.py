@@ -1,5 +1,6 @@
 """The default transport. Reads run in gevent's hub, so a user's greenlet wakes once a request."""
 
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -17,6 +18,7 @@ from locust_llm_reports.version import VERSION
 
 _HEADER_LIMIT_BYTES = 128 * 1024
 _READ, _WRITE = 1, 2
+_URGENT = 2  # libev's highest priority
 
 
 class FastConnection:
@@ -41,6 +43,7 @@ class FastConnection:
         wire = self._wire or self._open(exchange)
         self._unsent = memoryview(wire.seal(self._encode(exchange)))
         self._reading = response = _Response(exchange, self._lag)
+        self._listen(self._read_until_first_token, wire, _URGENT)
         exchange.sent_at = response.at = monotonic()
         try:
             self._write()
@@ -75,7 +78,6 @@ class FastConnection:
             exchange.connect_s += monotonic() - began_at
         loop = gevent.get_hub().loop
         self._watchers = [loop.io(wire.fileno(), _READ), loop.io(wire.fileno(), _WRITE)]
-        self._watchers[0].start(self._read, wire)
         return wire
 
     def _encode(self, exchange: Exchange) -> bytes:
@@ -102,6 +104,18 @@ class FastConnection:
             self._unsent = memoryview(b"")  # lets go of the prompt
             self._watchers[1].stop()
 
+    def _listen(self, read: Callable[[Wire], None], wire: Wire, priority: int) -> None:
+        watcher = self._watchers[0]
+        watcher.stop()
+        watcher.priority = priority
+        watcher.start(read, wire)
+
+    def _read_until_first_token(self, wire: Wire) -> None:
+        """Runs first in each round of a busy loop, before a second token can take its stamp."""
+        self._read(wire)
+        if self._reading and self._reading.timed:
+            self._listen(self._read, wire, 0)
+
     def _read(self, wire: Wire) -> None:
         response = self._reading
         try:
@@ -125,7 +139,7 @@ class _Response:
         self._exchange, self._reply, self._lag = exchange, exchange.reply, lag
         self._parser: Any = httptools.HttpResponseParser(self)
         self._bodiless_bytes = 0
-        self._sized = self._timed = False
+        self._sized = self.timed = False
         self.at = 0.0
         self.settled = Event()
         self.begun = self.ended = self.clean = self.reusable = False
@@ -142,8 +156,8 @@ class _Response:
                 reply.fail("stream_error", f"the reply is not HTTP: {error}")
         if self._bodiless_bytes > _HEADER_LIMIT_BYTES:
             reply.fail("stream_error", f"headers passed {_HEADER_LIMIT_BYTES >> 10} KiB")
-        if not self._timed and reply.first_at is not None:
-            self._timed, self._exchange.kernel_stamped = True, wire.kernel_stamped
+        if not self.timed and reply.first_at is not None:
+            self.timed, self._exchange.kernel_stamped = True, wire.kernel_stamped
             self._exchange.judge_first_token(self._lag.lag_s())
         if reply.over or self.ended:
             self.settled.set()
