@@ -44,6 +44,18 @@ def test_the_pick_follows_safe_throughput_beyond_the_error_bars(sources, headlin
 
 
 @pytest.mark.parametrize(
+    ("curve", "words"),
+    [
+        ({1: 200, 8: 1450, 32: 2000, 128: 2000}, "They scale alike"),
+        ({1: 100, 8: 300, 32: 600, 128: 1000}, "They scale differently"),
+        ({1: 100, 8: 300, 32: 600, 128: 1000}, "at 32 users, and b is still scaling at 128 users."),
+    ],
+)
+def test_curves_scale_alike_only_if_they_do_at_every_level(curve, words):
+    assert words in " ".join(pick(compared(source("a"), source("b", curve=curve))).sentences)
+
+
+@pytest.mark.parametrize(
     ("candidate", "figures"),
     [
         ({"factor": 0.8}, {"total_tokens_per_s"}),

@@ -25,8 +25,8 @@ _FIXES = {
     "sequence limit": "Raise --max-num-seqs while the KV cache has room, or add replicas.",
     "prefill-bound": "Add replicas or chips, shorten prompts or share their prefixes, and tune "
     "the padding (locust-llm padding).",
-    "decode-bound": "Cap each replica here and add replicas; --kv-cache-dtype fp8 or more chips "
-    "make each step faster.",
+    "decode-bound": "Add replicas, or make each step faster with --kv-cache-dtype fp8 or more "
+    "chips.",
     "queue before the engine": "Check the gateway's limits and the API server's CPU, and raise "
     "--api-server-count.",
     "queueing": "To tell --max-num-seqs from a full KV cache, the window needs the server's "

@@ -198,7 +198,11 @@ def _why(finding: Finding) -> Iterator[str]:
     knee = finding.reading.knee or 0
     for cell in finding.curve.points:
         if cell.level >= knee and (found := cell.diagnosis):
-            yield f"The cause at {say.load_of(cell)}: {found.cause}. {found.evidence} {found.fix}"
+            effect = "slows" if finding.reading.shape == "still_scaling" else "limits"
+            yield (
+                f"What {effect} it at {say.load_of(cell)}: {found.cause}. {found.evidence} "
+                f"{found.fix}"
+            )
             return
 
 

@@ -66,12 +66,26 @@ def _evidence(comparison: Comparison) -> Iterator[str]:
         low, high = working[0], working[-1]
         old = high.reference.figures[comparison.figure] / low.reference.figures[comparison.figure]
         new = high.candidate.figures[comparison.figure] / low.candidate.figures[comparison.figure]
-        how = "alike" if max(old / new, new / old) < _SCALE_ALIKE else "differently"
+        # Judged at every level: curves that part and meet again do not scale alike.
+        multiples = [difference.ratios[comparison.figure].value for difference in working]
+        how = "alike" if max(multiples) < _SCALE_ALIKE * min(multiples) else "differently"
         levels = say.span((low.reference.level, high.reference.level), high.reference.axis)
         yield (
             f"They scale {how}: from {levels}, {labels[0]} gains {say.number(old)}x and "
             f"{labels[1]} {say.number(new)}x."
         )
+        stops = [_stop(finding) for finding in (comparison.reference, comparison.candidate)]
+        if all(stops) and stops[0] != stops[1]:
+            yield f"{labels[0]} {stops[0]}, and {labels[1]} {stops[1]}."
+
+
+def _stop(finding: Finding) -> str:
+    reading, curve = finding.reading, finding.curve
+    if reading.knee:
+        return f"stops scaling at {say.load(reading.knee, curve.workload.axis)}"
+    if reading.shape == "still_scaling":
+        return f"is still scaling at {say.load_of(curve.points[-1])}"
+    return ""
 
 
 def multipliers(comparison: Comparison) -> Table:
