@@ -86,7 +86,7 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
     host, port = listener.getsockname()[:2]
     print(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}", flush=True)
     logging.info(
-        "Simulating %s on %s at %g times real speed, with a KV cache of %s tokens.",
+        "Simulating %s on %s at %gx real speed, with a KV cache of %s tokens.",
         settings.accelerator.model.name,
         settings.accelerator.hardware.name,
         scale,

@@ -73,7 +73,10 @@ def _load_not_held(
         due = floats(rows, "sent_at") - np.nan_to_num(floats(rows, "wait_ms")) / 1e3
         lost_s = window.overlap_s(due, due + _own_wait_ms(rows).to_numpy() / 1e3).sum()
         held = record.users_alive - lost_s / (record.users * window.seconds)
-        evidence = f"The generator held {held:.1%} of the load asked for."
+        evidence = (
+            f"The generator held {held:.1%} of the load asked for, and sent requests "
+            f"{_own_wait_ms(begun).mean():,.1f} ms late on average."
+        )
         if record.users_alive < 0.98:
             evidence += " Some users had stopped: look for StopUser or an error in the locustfile."
     if held < 0.98:

@@ -9,7 +9,7 @@ Verdict = Literal["valid", "suspect", "invalid"]
 _MORE_CORES = "Add generator cores with --processes or more workers, or free the machine."
 FIXES = {
     "client_lag": _MORE_CORES,
-    "load_not_held": _MORE_CORES,
+    "load_not_held": f"{_MORE_CORES} Under 1 ms late, only longer requests help.",
     "generator_fault": "Mend the worker or task that is named, and run the cell again.",
     "rows_lost": "Restore requests.csv from a copy, or run the cell again.",
     "thin_evidence": "Raise --duration.",
