@@ -118,6 +118,8 @@ OPEN = {"users": None, "rate": 5.0}
     [
         (changed(200, mistimed=True), {}, None, "valid"),
         (changed(20, mistimed=True), {}, "client_lag", "suspect"),
+        (changed(200, untimed_frames=5), {}, None, "valid"),
+        (changed(1, untimed_frames=50), {}, "client_lag", "suspect"),
         (changed(5, mistimed=True), {}, "client_lag", "invalid"),
         (closed_loop(pause=0.02), {}, None, "valid"),
         (closed_loop(pause=0.1), {}, "load_not_held", "suspect"),

@@ -75,6 +75,8 @@ def exactness(folder, options):
         result = ours(folder / f"ours-{users}", users)
         show_held(result, users)
         show_error(result, f"{users:,} users")
+        itl_ms = pd.read_csv(result.folder / "run/summary.csv")["itl_p99_ms"][0]
+        show(f"{users:,} users: ITL p99, of gaps meant to be 20", itl_ms, "ms", below=25)
         floor = trial(
             folder / f"floor-{users}",
             lambda url, n=users: [sys.executable, HERE / "floor.py", url.split(":")[2], n, SECONDS],

@@ -90,6 +90,15 @@ def test_a_stream_that_is_cut_before_its_finish_is_never_ok(words, data):
     assert cut.failure
 
 
+def test_gaps_beside_frames_whose_times_were_lost_are_left_out():
+    reply, piece = ReplyDecoder(), sse(delta(content="x"))
+    for at, frames in ((1.0, 1), (2.0, 1), (5.0, 3), (6.0, 1)):
+        reply.feed(piece * frames, at)
+        reply.forget_times(frames - 1)
+    assert (reply.frames, reply.untimed_frames, reply.last_at) == (6, 2, 6.0)
+    assert reply.gaps == decode([(at, piece) for at in (1.0, 2.0, 3.0)]).gaps
+
+
 def test_deep_nesting_is_a_malformed_frame():
     reply = decode([(1.0, sse('{"error":' + "[" * 100_000))])
     assert reply.failure[0] == "stream_error"

@@ -4,6 +4,7 @@ Invariants: any split of the same bytes gives the same result; the first failure
 kept is bounded, whatever the server sends.
 """
 
+import math
 from array import array
 from collections import Counter
 from operator import sub
@@ -27,7 +28,7 @@ class ReplyDecoder:
         self.http_status: int | None = None
         self.over = False  # the server has said all that matters, or has failed
         self.failure: tuple[Status, str] | None = None
-        self.frames = 0
+        self.frames = self.untimed_frames = 0
         self.first_at: float | None = None
         self.answer_at: float | None = None
         self.finished_at: float | None = None
@@ -113,6 +114,12 @@ class ReplyDecoder:
             status, message = "http_error", f"HTTP {self.http_status}: {said}".removesuffix(": ")
         self.failure = self.failure or (status, message)
         self.over = True
+
+    def forget_times(self, count: int) -> None:
+        """Of that many frames before the last. The gaps on either side of them are left out."""
+        self.untimed_frames += count
+        for back in range(2, min(count + 1, len(self._times)) + 1):
+            self._times[-back] = math.nan
 
     def _take_remainder(self, at: float) -> None:
         if self._whole is not None:
@@ -200,7 +207,8 @@ class ReplyDecoder:
         self._times.append(at)
 
     def _fold_times(self) -> None:
-        count_gaps(self._gaps, map(sub, self._times[1:], self._times))
+        gaps_s = map(sub, self._times[1:], self._times)
+        count_gaps(self._gaps, filter(math.isfinite, gaps_s) if self.untimed_frames else gaps_s)
         del self._times[:-1]
 
     def _keep(self, kept: bytearray, text: str) -> None:

@@ -31,6 +31,11 @@ class Exchange:
             ttft_s = (self.reply.first_at or 0.0) - (self.sent_at or 0.0)
             self.mistimed = lag_s > max(_LAG_THAT_MATTERS_S, _LAG_THAT_MATTERS_SHARE * ttft_s)
 
+    def judge_bunch(self, frames: int, lag_s: float) -> None:
+        """Frames that came in one read: the server sent them together, or we were late."""
+        if lag_s > _LAG_THAT_MATTERS_S:
+            self.reply.forget_times(frames - 1)
+
     def measurement(self, api_key: str, clock_offset_s: float = 0.0) -> Measurement:
         request, reply = self.request, self.reply
         ended_at = self.ended_at or monotonic()
@@ -56,6 +61,7 @@ class Exchange:
             http_status=reply.http_status,
             finish_reason=safe_message(reply.finish_reason, api_key),
             frames=reply.frames,
+            untimed_frames=reply.untimed_frames,
             asked_input_tokens=request.asked_input_tokens,
             asked_output_tokens=request.max_tokens if request.ignore_eos else None,
             cacheable_tokens=request.cacheable_tokens,

@@ -1,6 +1,6 @@
 """The default transport. Reads run in gevent's hub, so a user's greenlet wakes once a request."""
 
-from collections.abc import Callable
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -11,6 +11,7 @@ from gevent.event import Event
 
 from locust_llm.client.exchange import Exchange
 from locust_llm.client.lag import LagMonitor
+from locust_llm.client.lookout import BEHIND_S, LOOKOUT
 from locust_llm.client.target import PATHS, Target, address_of, tls_context
 from locust_llm.client.transport import LINGER_S, UnansweredError
 from locust_llm.client.wire import Wire
@@ -18,7 +19,6 @@ from locust_llm_reports.version import VERSION
 
 _HEADER_LIMIT_BYTES = 128 * 1024
 _READ, _WRITE = 1, 2
-_URGENT = 2  # libev's highest priority
 
 
 class FastConnection:
@@ -43,7 +43,7 @@ class FastConnection:
         wire = self._wire or self._open(exchange)
         self._unsent = memoryview(wire.seal(self._encode(exchange)))
         self._reading = response = _Response(exchange, self._lag)
-        self._listen(self._read_until_first_token, wire, _URGENT)
+        LOOKOUT.add(wire.fileno(), partial(self._read, wire))
         exchange.sent_at = response.at = monotonic()
         try:
             self._write()
@@ -54,6 +54,7 @@ class FastConnection:
         finally:
             self._reading = None
             response.drop_parser()
+            LOOKOUT.discard(wire.fileno())
         exchange.ended_at = response.at
         if self._unsent or not response.reusable:
             self.close()
@@ -66,6 +67,7 @@ class FastConnection:
             watcher.stop()
             watcher.close()
         if self._wire:
+            LOOKOUT.discard(self._wire.fileno())
             self._wire.close()
         self._wire, self._watchers, self._reading = None, [], None
 
@@ -78,6 +80,7 @@ class FastConnection:
             exchange.connect_s += monotonic() - began_at
         loop = gevent.get_hub().loop
         self._watchers = [loop.io(wire.fileno(), _READ), loop.io(wire.fileno(), _WRITE)]
+        self._watchers[0].start(self._read, wire)
         return wire
 
     def _encode(self, exchange: Exchange) -> bytes:
@@ -104,18 +107,6 @@ class FastConnection:
             self._unsent = memoryview(b"")  # lets go of the prompt
             self._watchers[1].stop()
 
-    def _listen(self, read: Callable[[Wire], None], wire: Wire, priority: int) -> None:
-        watcher = self._watchers[0]
-        watcher.stop()
-        watcher.priority = priority
-        watcher.start(read, wire)
-
-    def _read_until_first_token(self, wire: Wire) -> None:
-        """Runs first in each round of a busy loop, before a second token can take its stamp."""
-        self._read(wire)
-        if self._reading and self._reading.timed:
-            self._listen(self._read, wire, 0)
-
     def _read(self, wire: Wire) -> None:
         response = self._reading
         try:
@@ -126,6 +117,8 @@ class FastConnection:
             data = None
         if data and response and not response.ended:
             response.take(data, wire)
+            if wire.read_at - wire.arrived_at > BEHIND_S and wire.read_at > LOOKOUT.due_at:
+                LOOKOUT.look(wire.read_at)
         elif data != b"":  # closed, or speaking out of turn
             if response:
                 response.take_close()
@@ -139,7 +132,7 @@ class _Response:
         self._exchange, self._reply, self._lag = exchange, exchange.reply, lag
         self._parser: Any = httptools.HttpResponseParser(self)
         self._bodiless_bytes = 0
-        self._sized = self.timed = False
+        self._sized = self._timed = False
         self.at = 0.0
         self.settled = Event()
         self.begun = self.ended = self.clean = self.reusable = False
@@ -148,6 +141,7 @@ class _Response:
         self.at, self.begun = wire.arrived_at, True
         self._bodiless_bytes += len(data)
         reply = self._reply
+        frames = reply.frames
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
@@ -156,9 +150,12 @@ class _Response:
                 reply.fail("stream_error", f"the reply is not HTTP: {error}")
         if self._bodiless_bytes > _HEADER_LIMIT_BYTES:
             reply.fail("stream_error", f"headers passed {_HEADER_LIMIT_BYTES >> 10} KiB")
-        if not self.timed and reply.first_at is not None:
-            self.timed, self._exchange.kernel_stamped = True, wire.kernel_stamped
+        if not self._timed and reply.first_at is not None:
+            self._timed, self._exchange.kernel_stamped = True, wire.kernel_stamped
             self._exchange.judge_first_token(self._lag.lag_s())
+            LOOKOUT.discard(wire.fileno())
+        if reply.frames > frames + 1:
+            self._exchange.judge_bunch(reply.frames - frames, self._lag.lag_s())
         if reply.over or self.ended:
             self.settled.set()
 

@@ -13,7 +13,7 @@ from gevent import socket
 from locust_llm.client.target import Address
 
 _SO_TIMESTAMPNS = 35
-_HAS_STAMPS = sys.platform == "linux"
+HAS_STAMPS = sys.platform == "linux"
 _READ_BYTES = 65536
 _CONNECT_S = 30
 _DNS_KEPT_S = 30
@@ -23,7 +23,7 @@ _resolved: dict[Address, tuple[float, list[Any]]] = {}
 
 class Wire:
     def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
-        self.arrived_at = 0.0
+        self.arrived_at = self.read_at = 0.0
         self.kernel_stamped = False
         self._tls: ssl.SSLObject | None = None
         # TLS runs through memory, so that we still do the reads and get their stamps.
@@ -31,7 +31,7 @@ class Wire:
         self._outgoing = ssl.MemoryBIO() if tls else None
         with _connect(address) as connected:
             connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if _HAS_STAMPS:
+            if HAS_STAMPS:
                 with contextlib.suppress(OSError):
                     connected.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
             if tls:
@@ -68,11 +68,11 @@ class Wire:
 
     def read(self, not_before: float) -> bytes | None:
         """Bytes, perhaps none yet; None once the server has closed. Sets `arrived_at`."""
-        if _HAS_STAMPS:
+        if HAS_STAMPS:
             data, stamps, _, _ = self._socket.recvmsg(_READ_BYTES, 64)
         else:
             data, stamps = self._socket.recv(_READ_BYTES), []
-        self.arrived_at = now = monotonic()
+        self.arrived_at = self.read_at = now = monotonic()
         self.kernel_stamped = False
         if stamps:
             # The stamp is wall-clock time, so only its age is used. An age that cannot be

@@ -52,6 +52,7 @@ def _rows_lost(record: CellRecord, rows: pd.DataFrame) -> Iterator[CellWarning]:
 
 def _client_lag(record: CellRecord, succeeded: pd.DataFrame) -> Iterator[CellWarning]:
     share = succeeded["mistimed"].mean() if len(succeeded) else 0.0
+    untimed, frames = succeeded["untimed_frames"].sum(), succeeded["frames"].sum()
     if share > _SOME_REQUESTS:
         yield CellWarning(
             "client_lag",
@@ -59,6 +60,9 @@ def _client_lag(record: CellRecord, succeeded: pd.DataFrame) -> Iterator[CellWar
             f"{record.loop_lag_max_ms:,.0f} ms behind.",
             "invalid" if share > 0.10 else "suspect",
         )
+    elif untimed > 0.10 * frames:
+        evidence = f"{untimed / frames:.0%} of tokens were read too late for ITL, which omits them."
+        yield CellWarning("client_lag", evidence)
 
 
 def _load_not_held(

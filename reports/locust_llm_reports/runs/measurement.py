@@ -42,6 +42,7 @@ class Measurement(msgspec.Struct, kw_only=True, array_like=True, gc=False):
     answer_ms: float | None = None  # to the first text that is not reasoning
     open_ms: float = 0.0  # from sent_at until the request was over, whatever its status
     frames: int = 0  # frames that carried tokens
+    untimed_frames: int = 0  # of those, the ones whose time was lost to client lag
     asked_input_tokens: int | None = None
     asked_output_tokens: int | None = None
     cacheable_tokens: int | None = None  # the template and prefixes repeated on purpose

@@ -17,7 +17,7 @@ _REQUEST_TYPES = (
     dict.fromkeys(COLUMNS, "float64")
     | {"request_id": "str"}
     | dict.fromkeys(("profile", "status", "error", "finish_reason"), "category")
-    | dict.fromkeys(("cell", "attempt", "turn", "worker", "frames"), "int32")
+    | dict.fromkeys(("cell", "attempt", "turn", "worker", "frames", "untimed_frames"), "int32")
     | dict.fromkeys(("estimated", "mistimed", "resent", "repeated"), "bool")
 )
 _ITL_TYPES = {
