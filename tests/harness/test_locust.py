@@ -146,7 +146,7 @@ def test_a_generator_that_lags_makes_its_cell_invalid(tmp_path):
     (cell,) = cells(tmp_path / "out")
     assert (done.returncode, cell["verdict"]) == (3, "invalid")
     assert "client_lag" in cell["warnings"]
-    assert any(int(row["untimed_frames"]) for row in read_csv(tmp_path / "out/requests.csv"))
+    assert any(int(row["untimed_frames"]) for row in rows(tmp_path / "out"))
 
 
 def test_a_master_and_its_workers_write_one_folder(tmp_path):

@@ -27,9 +27,7 @@ class Lookout:
             self._sockets.unregister(descriptor)
 
     def look(self, now: float) -> None:
-        self.due_at = (
-            now + BEHIND_S + len(self._readers) * 1e-5
-        )  # so that a long queue costs little
+        self.due_at = now + BEHIND_S + len(self._readers) * 1e-5  # a long queue then costs little
         for descriptor, _ in self._sockets.poll(0):
             if read := self._readers.get(descriptor):
                 read()

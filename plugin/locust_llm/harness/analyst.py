@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 import gevent
 from gevent import subprocess
@@ -90,7 +90,7 @@ class Analyst:
         with contextlib.suppress(OSError):  # the listener says why the child has gone
             self._child.stdin.write(json.dumps([number, name, arguments]).encode() + b"\n")
             self._child.stdin.flush()
-        value, error = answer.get()
+        value, error = cast(tuple[Any, str], answer.get())
         if error:
             raise RunError(error)
         return value
