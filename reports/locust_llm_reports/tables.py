@@ -158,16 +158,10 @@ def _decimal_marks(texts: Iterable[str]) -> set[str]:
     return proven
 
 
-def read_table(
-    path: Path, is_header: Callable[[list[str]], bool], wanted: str = "the columns"
-) -> Table:
-    """The table under the first row that `is_header` accepts. `wanted` goes in the message."""
-    return parse_table(read_text(path, TABLE_LIMIT_BYTES), path, is_header, wanted)
-
-
 def parse_table(
     text: str, path: Path, is_header: Callable[[list[str]], bool], wanted: str = "the columns"
 ) -> Table:
+    """The table under the first row that `is_header` accepts. `wanted` goes in the message."""
     csv.field_size_limit(TABLE_LIMIT_BYTES)
     separator, header_line, header = _find_header(text, path, is_header, wanted)
     rows, lines, width = [], [], len(header)
