@@ -90,7 +90,10 @@ class Triage(LLMUser):
     @task
     def classify(self):
         Triage.asked += 1
-        with self.chat([{"role": "user", "content": "a ticket"}], max_tokens=2) as reply:
+        ask, ticket = self.chat, [{"role": "user", "content": "a ticket"}]
+        if Triage.asked % 3 == 0:
+            ask, ticket = self.complete, "a ticket"
+        with ask(ticket, max_tokens=2) as reply:
             assert reply.text == " word word" and reply.measurement.ttft_ms > 0
             if Triage.asked % 2:
                 reply.failure("unknown label")
@@ -119,6 +122,7 @@ def test_own_tasks_reach_the_reports(tmp_path, flags):
         ("Triage", "rejected", "unknown label"),
     }
     assert cells(tmp_path / "out")[0]["users"] == "1"
+    assert {call.path for call in server.calls} == {"/v1/chat/completions", "/v1/completions"}
     assert_rows_match_the_servers_log(tmp_path / "out", server)
 
 
