@@ -120,6 +120,8 @@ def _load_run(folder: Path, options: ReportOptions) -> Source:
     for cell, record in zip(cells, run.manifest.finished_cells, strict=True):
         add_server_throughput(cell, record, run)
     source.gate, source.deployment = settings.gate, settings.deployment
+    if run.manifest.state == "failed":
+        source.failed_levels = {r.users or r.rate or 0.0 for r in run.manifest.cells[-1:]}
     try:
         settings.check_hardware(source, cells, run.manifest.server.model)
     except InputError as error:
@@ -143,6 +145,7 @@ def _load_import(files: list[Results], options: ReportOptions) -> Source:
         )
     source = Source(path, cells, notes, gate=settings.gate, deployment=settings.deployment)
     source.cautions = [caution for results in files for caution in results.cautions]
+    source.failed_levels = {load for results in files for load in results.failed_loads}
     models = {row.texts["label"]: row.texts.get("model") for row in rows}
     for curve in curves:
         settings.check_hardware(source, curve.cells, models[curve.label] or curve.label)

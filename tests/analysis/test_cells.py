@@ -86,6 +86,35 @@ def test_only_the_work_inside_the_window_counts(summarize):
     assert cell.figures["requests"] == 1
 
 
+def queue_of_capacity_10(rate, seed=None):
+    """One prompt at a time, a tenth of a second each. With a seed, arrivals are Poisson."""
+    chance, at, free_at, rows = random.Random(seed), 0.0, 0.0, []
+    while (at := at + (1 if seed is None else chance.expovariate(1)) / rate) < END + 1:
+        free_at = max(at, free_at) + 0.1
+        rows.append(request(at, free_at + 1 - at, ttft_ms=(free_at - at) * 1e3))
+    return rows
+
+
+@pytest.mark.parametrize(("rate", "done"), [(8, 8), (10.5, 10), (15, 10), (40, 10)])
+def test_an_open_loops_queue_is_not_counted_as_work_done(summarize, rate, done):
+    cell = summarize(queue_of_capacity_10(rate), users=None, rate=rate)
+    assert cell.figures["requests_per_s"] == pytest.approx(done, rel=0.005)
+    assert cell.figures["total_tokens_per_s"] == pytest.approx(done * 600, rel=0.005)
+    assert [warning.code for warning in cell.warnings] == ["overloaded"] * (rate > done)
+
+
+@pytest.mark.parametrize(("rate", "overloaded"), [(8, False), (13, True)])
+def test_random_arrivals_are_an_overload_only_past_capacity(summarize, tmp_path, rate, overloaded):
+    for seed in range(10):
+        (tmp_path / "requests.csv").unlink(missing_ok=True)
+        cell = summarize(queue_of_capacity_10(rate, seed), users=None, rate=rate)
+        assert any(warning.code == "overloaded" for warning in cell.warnings) == overloaded
+
+
+def test_a_rate_of_conversations_is_not_called_requests(summarize):
+    assert summarize(changed(2, turn=2), users=None, rate=2.5).unit == "conversations/s"
+
+
 @pytest.mark.parametrize(("count", "present"), [(9, "50"), (10, "90"), (99, "95"), (100, "99")])
 def test_a_percentile_needs_a_sample_beyond_it(summarize, count, present):
     cell = summarize([request(START + n / 10) for n in range(count)])

@@ -34,6 +34,22 @@ def column(source, figure):
     return [cell.figures.get(figure) for cell in source.cells]
 
 
+def test_a_level_that_failed_only_in_the_candidate_is_a_regression(load):
+    table = "users,output tokens/s,status\n1,100,ok\n4,400,ok\n8,{}\nTotal,1,\n"
+    before, after = load(table.format("800,ok"), "a.csv"), load(table.format(",failed"), "b.csv")
+    (comparison,) = compare(find([before, after]))
+    assert [(r.level, r.figure) for r in comparison.regressions(0.1)] == [(8, "failed")]
+    assert comparison.advantage.value == 0.5
+    assert compare(find([after, before]))[0].regressions(0.1) == []
+
+
+@pytest.mark.parametrize(("heading", "share"), [("error_rate", 0.5), ("error rate %", 0.005)])
+def test_an_error_rate_that_could_be_percent_is_a_stated_guess(load, heading, share):
+    source = load(f"users,output tokens/s,{heading}\n1,100,0\n4,400,0.5\n")
+    assert column(source, "failed_share") == [0, share]
+    assert any("as a fraction" in caution for caution in source.cautions) == (share == 0.5)
+
+
 @pytest.mark.parametrize(
     ("heading", "figure", "scale"),
     [

@@ -50,6 +50,16 @@ class Page(html.parser.HTMLParser):
         self.text += data
 
 
+def test_a_narrow_terminal_cuts_no_column_off(tmp_path, undrawn, monkeypatch, capsys):
+    run = RecordedRun(tmp_path / "run", "a-model-with-a-rather-long-name", slo="e2e_p50<9s")
+    report = report_on(run.sweep(1, 4, 16, 32), target_rate="9", price_per_hour="2")
+    monkeypatch.setenv("COLUMNS", "40")
+    print_report(report)
+    printed = capsys.readouterr().out
+    assert len(re.findall(r"\d +valid$", printed, re.M)) == 4
+    assert re.search(r"^autoscaling/.* E2E [\d.]+ m?s +[\d.]+$", printed, re.M)
+
+
 @pytest.fixture(scope="module")
 def two_runs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")

@@ -46,7 +46,8 @@ def read_dataset(path: Path, column: str | None = None) -> list[Row]:
 
 def _table_records(path: Path, text: str, names: Sequence[str]) -> Iterator[tuple[int, Any]]:
     keys = set(map(column_key, names))
-    wanted = f"the column {names[0]!r}" if len(names) == 1 else "a column such as prompt"
+    usual = "a column such as prompt; name another with dataset: {path: ..., column: ...}"
+    wanted = f"the column {names[0]!r}" if len(names) == 1 else usual
     table = parse_table(text, path, lambda row: not keys.isdisjoint(map(column_key, row)), wanted)
     header = [column_key(name) for name in table.header]
     if twice := [key for key in keys if header.count(key) > 1]:

@@ -38,7 +38,7 @@ def _length_lines(field: str, lengths: list[int], left_out: int) -> list[str]:
     median, p95 = (lengths[math.ceil(share * len(lengths)) - 1] for share in (0.5, 0.95))
     comment = f"# {len(lengths):,} requests: median {median:,}, p95 {p95:,}."
     if left_out:
-        comment += f" Left out: {left_out:,} that failed or had no count."
+        comment += f" Left out: {left_out:,} that failed, were cancelled or had no count."
     if lengths[0] == lengths[-1]:
         return [comment, f"{field}: {median}"]
     bins = [f"    {bin_name(first, last)}: {count}" for first, last, count in _bins(lengths)]

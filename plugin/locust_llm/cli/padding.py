@@ -77,7 +77,9 @@ def main(arguments: argparse.Namespace) -> int:
     server = _server_command(arguments.model, accelerator, limits)
     command = ["locust-llm", "run", "--launch", server]
     command += ["--vary", f"{GAP_VARIABLE}={_listed([0, rival])}"]
-    command += [word for source in arguments.profile or () for word in ("--profile", source)]
+    command += [
+        word for source in arguments.profile or ["PROFILE"] for word in ("--profile", source)
+    ]
     command += [*length_flags, "--users", _listed([load.users for load in loads])]
     print(f"\nTo measure it on a TPU host:\n  {shlex.join(command)}")
     return 0

@@ -44,7 +44,7 @@ OPTIONS = (
     Option(
         "rate",
         "R,...",
-        "levels of requests per second to sweep, as an open loop",
+        "levels of requests (or conversations) per second to sweep, as an open loop",
         form_label="Requests per second",
     ),
     Option(

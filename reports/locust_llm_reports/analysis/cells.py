@@ -39,8 +39,9 @@ def summarize_cell(run: RunData, record: CellRecord, slo: Slo | None) -> CellSum
     def summarize(profile: str, rows: pd.DataFrame, itl: pd.DataFrame) -> CellSummary:
         cell = CellSummary(run.manifest.label, profile, record.users, record.rate)
         cell.simulated = run.manifest.server.simulated
+        cell.finite, cell.has_turns = record.finite, bool((rows["turn"] > 1).any())
         cell.slo = str(slo) if slo else None
-        _add_throughput(cell, rows, window, slo, with_intervals=not record.finite)
+        _add_throughput(cell, rows, window, slo, record)
         _add_requests(cell, rows[window.holds(floats(rows, "sent_at"))])
         _add_itl(cell, itl)
         return cell
@@ -65,9 +66,9 @@ def _rounded_mean(values: "pd.Series[float]") -> int | None:
 
 
 def _add_throughput(
-    cell: CellSummary, rows: pd.DataFrame, window: Window, slo: Slo | None, with_intervals: bool
+    cell: CellSummary, rows: pd.DataFrame, window: Window, slo: Slo | None, record: CellRecord
 ) -> None:
-    done = Successes.of(rows)
+    done = Successes.of(rows, record.open_loop)
     for name, phases in (
         ("requests_per_s", [done.requests]),
         ("input_tokens_per_s", [done.inputs]),
@@ -76,7 +77,7 @@ def _add_throughput(
     ):
         rate, margin = rate_and_margin(done, window, *phases)
         cell.figures[name] = rate
-        if rate and with_intervals:
+        if rate and not record.finite:
             cell.intervals[name] = (max(0.0, rate - margin), rate + margin)
     sent = floats(rows, "sent_at")
     open_s = window.overlap_s(sent, sent + floats(rows, "open_ms") / 1e3).sum()
@@ -87,7 +88,8 @@ def _add_throughput(
         for limit in slo.limits:
             # A row holds no gaps, so its mean gap stands in for them.
             late |= _latency_ms(rows, limit.metric.replace("itl", "tpot")) >= limit.limit_ms
-        cell.figures["goodput_per_s"] = Successes.of(rows[~late]).requests.rate(window)
+        good = Successes.of(rows[~late], record.open_loop)
+        cell.figures["goodput_per_s"] = good.requests.rate(window)
 
 
 def _latency_ms(rows: pd.DataFrame, metric: str) -> Floats:

@@ -31,11 +31,12 @@ def check_cell(
     warnings += _client_lag(record, succeeded)
     warnings += _load_not_held(record, rows, begun, window)
     warnings += _failures(cell)
-    if record.overloaded:
-        evidence = "Requests in flight reached the limit, so some arrivals were not sent."
-        warnings.append(CellWarning("overloaded", evidence))
+    backlog = _growing_backlog(rows, window) if record.open_loop else ""
+    if record.overloaded or backlog:
+        at_limit = "Requests in flight reached the limit, so some arrivals were not sent."
+        warnings.append(CellWarning("overloaded", at_limit if record.overloaded else backlog))
     warnings += _thin_evidence(cell)
-    if not record.finite and (evidence := drift(rows, window)):
+    if not (record.finite or backlog) and (evidence := drift(rows, window)):
         warnings.append(CellWarning("not_steady", evidence))
     if len(succeeded):
         warnings += _lengths_off_target(succeeded)
@@ -98,6 +99,22 @@ def _failures(cell: CellSummary) -> Iterator[CellWarning]:
             "failures",
             f"{failed:,.0f} of {requests:,.0f} requests failed, most as {cell.failures[0].status}.",
         )
+
+
+def _growing_backlog(rows: pd.DataFrame, window: Window) -> str:
+    """More in flight at the end than chance explains, and each quarter slower than the last."""
+    sent, open_ms = floats(rows, "sent_at"), floats(rows, "open_ms")
+    before, after = (
+        int(((sent < at) & (sent + open_ms / 1e3 >= at)).sum()) for at in (window.start, window.end)
+    )
+    quarters = [open_ms[quarter.holds(sent)] for quarter in window.split(4)]
+    chance = max(2 * math.sqrt(before + 1), _SOME_REQUESTS * sum(map(len, quarters)))
+    if after - before <= chance or min(map(len, quarters)) < 3:
+        return ""
+    means = [float(quarter.mean()) for quarter in quarters]
+    if means != sorted(means) or means[-1] < 1.1 * means[0]:
+        return ""
+    return f"The server fell behind: requests in flight grew from {before:,} to {after:,}."
 
 
 def _thin_evidence(cell: CellSummary) -> Iterator[CellWarning]:

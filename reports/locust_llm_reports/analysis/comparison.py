@@ -58,6 +58,8 @@ class Comparison:
             failed_before, failed_after = failure_share(before), failure_share(after)
             if failed_after >= failed_before * (1 + share) + MOST_FAILURES:
                 found.append(Regression(after.level, "failed", failed_before, failed_after))
+        for worked in filter(None, map(self.reference.curve.at, self.candidate.failed_levels)):
+            found.append(Regression(worked.level, "failed", failure_share(worked), 1.0))
         return found
 
 
@@ -84,7 +86,8 @@ def _compare(reference: Finding, candidate: Finding, figure: str) -> Comparison:
     both = (reference, candidate)
     # A curve that was cut short while still rising must not lose to one that went further.
     rising = (f for f in both if f.reading.shape in ("still_scaling", "one_level"))
-    highest = min((f.curve.points[-1].level for f in rising if not f.reading.cap), default=math.inf)
+    unbounded = (f for f in rising if not (f.reading.cap or f.failed_above))
+    highest = min((f.curve.points[-1].level for f in unbounded), default=math.inf)
     before, after = (best_safe_cell(f.curve, f.slo, highest) for f in both)
     advantage = ratio(after, before, figure) if before and after else None
     old, new = (finding.source.deployment for finding in both)
@@ -122,7 +125,7 @@ def _obstacles(reference: Finding, candidate: Finding) -> Iterator[str]:
     if one.deployment.replicas != other.deployment.replicas:
         yield "they ran on different numbers of replicas"
     if reference.slo != candidate.slo:
-        yield "their SLOs differ"
+        yield "their SLOs differ (give the report one --slo)"
     if (one.manifest is None) != (other.manifest is None):
         yield "one was imported, and its tool may define the figures differently"
     if one.manifest and other.manifest:

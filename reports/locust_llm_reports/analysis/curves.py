@@ -45,6 +45,10 @@ class Curve:
         usable = (c for c in self.cells if c.verdict != "invalid" and self.figure in c.figures)
         return list({cell.level: cell for cell in usable}.values())
 
+    @property
+    def unit(self) -> str:
+        return max(self.cells, key=lambda cell: cell.has_turns).unit
+
     def at(self, level: float | None) -> CellSummary | None:
         return next((cell for cell in self.points if cell.level == level), None)
 

@@ -191,7 +191,9 @@ def _slowdown_cause(cell: CellSummary, lower: CellSummary, lowest: CellSummary) 
             f"{flat}, and the engine held only {held:,.1f} of our {now['mean_in_flight']:,.1f}.",
         )
     prompt_heavy = now["input_tokens_per_s"] >= _PROMPT_HEAVY * now["output_tokens_per_s"]
-    if prompt_heavy and now["requests_per_s"] * lowest.figures["ttft_mean_ms"] / 1e3 >= 0.5:
+    # Prompts that were sent all at once also waited for each other.
+    prompt_s = lowest.figures["ttft_mean_ms"] / 1e3 / ((lowest.finite and lowest.users) or 1)
+    if prompt_heavy and now["requests_per_s"] * prompt_s >= 0.5:
         return _diagnosis(
             "prefill-bound",
             f"{flat}, with prompts taking most of the server's time, at "

@@ -27,6 +27,8 @@ class Source:
     deployment: Deployment = field(default_factory=Deployment)
     hardware: str = ""  # what the roofline was checked against
     cautions: list[str] = field(default_factory=list)  # an import's guesses and skipped rows
+    # Those that gave no result: an import's failed rows, or where a run broke off.
+    failed_levels: set[float] = field(default_factory=set)
 
     @property
     def labels(self) -> list[str]:
@@ -48,6 +50,16 @@ class Finding:
     baseline: CellSummary | None
     planned: CellSummary | None  # the level that replicas and cost are quoted at
     thresholds: Thresholds | None
+
+    @property
+    def failed_levels(self) -> list[float]:
+        return sorted(self.source.failed_levels - {cell.level for cell in self.curve.cells})
+
+    @property
+    def failed_above(self) -> float | None:
+        """The first level past the curve's end that was tried in vain."""
+        top = self.curve.cells[-1].level
+        return next((level for level in self.failed_levels if level > top), None)
 
     @property
     def misses_gate(self) -> bool:

@@ -211,7 +211,7 @@ def _inversion(curve: Curve, peak: CellSummary) -> float | None:
 def _next_levels(curve: Curve, shape: Shape, bend: CellSummary) -> tuple[float, ...]:
     lowest, highest = curve.points[0].level, curve.points[-1].level
     wanted: dict[Shape, Sequence[float]] = {
-        "still_scaling": (highest * 2, highest * 4),
+        "still_scaling": () if _fell_behind(curve.points[-1]) else (highest * 2, highest * 4),
         "saturated": (lowest / 8, lowest / 4, lowest / 2),
         "one_level": (lowest / 4, lowest / 2, lowest * 2, lowest * 4),
         "unclear": (bend.level / 2, bend.level, bend.level * 2),
@@ -219,4 +219,6 @@ def _next_levels(curve: Curve, shape: Shape, bend: CellSummary) -> tuple[float, 
     levels = wanted.get(shape, ())
     if curve.workload.axis == "users":
         levels = [max(1, int(level)) for level in levels]
+    else:
+        levels = [float(f"{level:.3g}") for level in levels]
     return tuple(sorted({level for level in levels if shape == "unclear" or not curve.at(level)}))

@@ -40,10 +40,19 @@ class CellSummary:
     slo: str | None = None  # the one that goodput was counted against
     diagnosis: Diagnosis | None = None
     simulated: bool = False
+    finite: bool = False  # all at once, or a trace
+    has_turns: bool = False
 
     @property
     def axis(self) -> Literal["users", "rate"]:
         return "rate" if self.users is None else "users"
+
+    @property
+    def unit(self) -> str:
+        """What the level counts."""
+        if self.users is not None:
+            return "users"
+        return "conversations/s" if self.has_turns else "requests/s"
 
     @property
     def level(self) -> float:

@@ -63,13 +63,16 @@ class Successes:
     outputs: Work
 
     @classmethod
-    def of(cls, rows: pd.DataFrame) -> "Successes":
+    def of(cls, rows: pd.DataFrame, open_loop: bool = False) -> "Successes":
         rows = rows.loc[
             rows["status"] == "ok",
             ["sent_at", "ttft_ms", "e2e_ms", "input_tokens", "output_tokens"],
         ].fillna(0)
         sent = floats(rows, "sent_at")
         first, end = sent + floats(rows, "ttft_ms") / 1e3, sent + floats(rows, "e2e_ms") / 1e3
+        if open_loop and len(rows):
+            # Its queue can grow without end, and waiting there would count as work done.
+            sent = first - (first - sent).min()
         return cls(
             Work(sent, end, np.ones(len(rows))),
             Work(sent, first, floats(rows, "input_tokens")),

@@ -1,5 +1,6 @@
 """From a table of results to rows of figures in our own names and units."""
 
+import contextlib
 import dataclasses
 import re
 import unicodedata
@@ -20,6 +21,7 @@ _WORKED = re.compile(
     r"|valid|suspect|[✓✔✅]"
 )
 _FOOTER = re.compile(r"(grand |sub)?totals?|sum|average|avg|mean|#.*")
+_REMARK = "with a total or a remark"
 _NO_VALUE = re.compile(r"(?i)inf(inity)?|∞|unlimited")
 _NO_RESULT = re.compile(r"(?i)fail(ed|ure)?|error|oom|time ?out|timed out|crash(ed)?")
 
@@ -56,13 +58,31 @@ def read_rows(
             for row, text in zip(rows, table.texts(index), strict=True):
                 row.texts[figure] = text
             continue
-        for row, value in zip(rows, _numbers(table, index, figure), strict=True):
+        values = _numbers(table, index, figure)
+        if figure.endswith("_share") and _in_percent(table, index, values):
+            values = [value and value / 100 for value in values]
+        elif figure == "failed_share" and any(values):
+            cautions.append(
+                f"In {table.path.name}, {table.header[index]!r} was taken as a fraction, so 0.5 is "
+                "half of the requests. If it is in percent, add % to its heading."
+            )
+        for row, value in zip(rows, values, strict=True):
             if value is not None:
                 row.figures[figure] = value * (meaning.scale or 1.0)
     for index in sorted(set(range(len(table.header))) - {index for index, _ in columns.values()}):
         for row, text in zip(rows, table.texts(index), strict=True):
             row.others[table.header[index]] = text
     return rows
+
+
+def failed_loads(table: Table, columns: dict[str, tuple[int, Meaning]]) -> set[float]:
+    """The load of each row that was skipped for having failed."""
+    failed = table.only(reason not in ("", _REMARK) for reason in _reasons_to_skip(table, columns))
+    loads: set[float] = set()
+    for name in columns.keys() & {"users", "rate"}:
+        with contextlib.suppress(InputError):  # a skipped row may hold anything
+            loads.update(filter(None, _numbers(failed, columns[name][0], name)))
+    return loads
 
 
 def _reasons_to_skip(table: Table, columns: dict[str, tuple[int, Meaning]]) -> Iterator[str]:
@@ -72,7 +92,7 @@ def _reasons_to_skip(table: Table, columns: dict[str, tuple[int, Meaning]]) -> I
         status = row[columns["status"][0]].strip() if "status" in columns else ""
         values = [row[index].strip().lower() for index in results]
         if any(_FOOTER.fullmatch(row[index].strip().lower()) for index in (0, *loads)):
-            yield "with a total or a remark"
+            yield _REMARK
         elif not _WORKED.fullmatch(unicodedata.normalize("NFKC", status).lower().strip(".!*")):
             yield f"with the status {status!r:.40}"
         elif all(v in MISSING or _NO_RESULT.fullmatch(v) or not v.strip("0.,") for v in values):
@@ -102,7 +122,9 @@ def _numbers(table: Table, index: int, figure: str) -> list[float | None]:
             f"{table.where(number, index)}: {texts[number]!r:.40} cannot be {figure}. "
             "Correct it, or remove the row."
         )
-    marked = re.search(r"(?i)%|pct", " ".join([table.header[index], *texts]))
-    if is_share and (marked or any(value > 1 for value in filter(None, values))):
-        return [value and value / 100 for value in values]
     return values
+
+
+def _in_percent(table: Table, index: int, values: list[float | None]) -> bool:
+    marked = re.search(r"(?i)%|pct|percent", " ".join([table.header[index], *table.texts(index)]))
+    return bool(marked) or any(value > 1 for value in filter(None, values))

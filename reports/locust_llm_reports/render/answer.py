@@ -59,10 +59,16 @@ def context_answer(findings: Sequence[Finding]) -> Answer:
 
 
 def _load(finding: Finding, level: float | None) -> str:
-    return say.load(level or 0, finding.curve.workload.axis)
+    return say.load(level or 0, finding.curve.unit)
 
 
 def _headline(finding: Finding) -> str:
+    cells = finding.curve.cells
+    impossible = any(w.code == "beyond_hardware" for cell in cells for w in cell.warnings)
+    return _verdict(finding) + " But the hardware cannot reach these figures." * impossible
+
+
+def _verdict(finding: Finding) -> str:
     reading, points = finding.reading, finding.curve.points
     if reading.shape == "no_data":
         return "No request succeeded." if points else "No cell is valid, so there is no answer."
@@ -73,6 +79,10 @@ def _headline(finding: Finding) -> str:
         "unclear": "The error bars are too wide to show a knee.",
         "one_level": f"{say.throughput(finding.curve, points[0])} at {say.load_of(points[0])}.",
     }[reading.shape]
+    if reading.shape == "still_scaling" and obstacle(points[-1], None) == "overload":
+        shape = f"Falls behind at {say.load_of(points[-1])}."
+    elif finding.failed_above:
+        shape += f" It gave no result at {_load(finding, finding.failed_above)}."
     if finding.slo and reading.highest_within_slo is None:
         if {obstacle(cell, finding.slo) for cell in points} == {"slo_unmeasured"}:
             return f"{shape} The SLO could not be checked."
@@ -116,14 +126,14 @@ def _scaling(finding: Finding) -> Iterator[str]:
             f"{reached}, and {say.load_of(before)} only {short}."
         )
         if reading.knee_bounds[0] != reading.knee_bounds[1]:
-            sentence += f" The error bars allow {say.span(reading.knee_bounds, knee.axis)}."
+            sentence += f" The error bars allow {say.span(reading.knee_bounds, knee.unit)}."
         yield sentence
     yield from _next(finding)
 
 
 def _next(finding: Finding) -> Iterator[str]:
     reading = finding.reading
-    if reading.next_levels:
+    if reading.next_levels and not finding.failed_above:
         levels = ",".join(f"{level:g}" for level in reading.next_levels)
         longer = " with a longer --duration" if reading.shape == "unclear" else ""
         yield f"To find the knee, run --{finding.curve.workload.axis} {levels}{longer} next."
@@ -162,13 +172,15 @@ def _obstacle(finding: Finding, cell: CellSummary) -> str:
             value = say.duration(figures[broken.column])
             return f"{where} {say.figure_name(broken.column)} is {value}, which breaks {broken}"
     missing = next(limit for limit in limits if limit.column not in figures)
-    sparse = finding.source.manifest and f"{missing.metric}_mean_ms" in figures
-    fix = "there are too few requests; raise --duration" if sparse else "limit another figure"
+    fix = "limit another figure"
+    if f"{missing.metric}_mean_ms" in figures:
+        sparse = "there are too few requests; raise --duration"
+        fix = sparse if finding.source.manifest else f"limit {missing.metric}_mean instead"
     return f"{where} {say.figure_name(missing.column)} was not measured ({fix})"
 
 
 def _ranges(finding: Finding) -> Iterator[str]:
-    curve, reading, axis = finding.curve, finding.reading, finding.curve.workload.axis
+    curve, reading, unit = finding.curve, finding.reading, finding.curve.unit
     if reading.shape in ("one_level", "no_data"):
         return
     if reading.interactive and (top := curve.at(reading.interactive[1])):
@@ -176,14 +188,16 @@ def _ranges(finding: Finding) -> Iterator[str]:
             f"{say.figure_name(column)} stays under {say.duration(limit)}"
             for column, limit in interactive_limits(top, finding.slo).items()
         )
-        yield f"For interactive work use {say.span(reading.interactive, axis)}: {limits}."
+        yield f"For interactive work use {say.span(reading.interactive, unit)}: {limits}."
     elif not obstacle(first := curve.points[0], finding.slo):
         for column in interactive_limits(first, finding.slo).keys() & first.figures.keys():
             wait = f"{say.figure_name(column)} is {say.duration(first.figures[column])}"
             yield f"No level suits interactive work: {wait} even with {say.load_of(first)}."
     if reading.throughput:
-        batch = say.span(reading.throughput, axis)
-        yield f"For batch work, where latency does not matter, use {batch}."
+        batch, top = say.span(reading.throughput, unit), curve.at(reading.throughput[1])
+        sustained = top and obstacle(top, None) != "overload"
+        caveat = "" if sustained else ", for a job that ends: a queue builds up"
+        yield f"For batch work, where latency does not matter, use {batch}{caveat}."
     if reading.avoid_from:
         yield (
             f"Avoid {_load(finding, reading.avoid_from)} and more: waits grow, "
@@ -211,7 +225,7 @@ def _plan(finding: Finding) -> Iterator[str]:
     if not (deployment.target_rate or deployment.price_per_hour):
         return
     if cell is None:
-        yield "No level is safe to run at, so no replicas or cost are quoted."
+        yield "No level is known to be safe, so no replicas or cost are quoted."
         return
     figures = cell.figures
     where = f"{say.load_of(cell)}, " + ("the cap" if finding.reading.cap else "the best level seen")
@@ -262,7 +276,7 @@ def _key_figures(finding: Finding) -> dict[str, str]:
     if peak := curve.at(reading.peak):
         figures[f"Most {say.UNITS[curve.figure]}"] = say.number(curve.throughput(peak))
     if reading.interactive and reading.shape != "one_level":
-        figures["Interactive"] = say.span(reading.interactive, curve.workload.axis)
+        figures["Interactive"] = say.span(reading.interactive, curve.unit)
     if reading.avoid_from:
         figures["Avoid from"] = _load(finding, reading.avoid_from)
     if cell and "replicas_needed" in cell.figures:

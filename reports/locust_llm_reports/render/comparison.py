@@ -59,7 +59,9 @@ def _evidence(comparison: Comparison) -> Iterator[str]:
         else f"{label} has no safe level"
         for label, cell in zip(labels, comparison.best, strict=True)
     )
-    limits = "within the SLO" if comparison.reference.slo else "without failures"
+    slos = {comparison.reference.slo, comparison.candidate.slo}
+    limits = "within their own limits" if len(slos) > 1 else "within the SLO"
+    limits = limits if any(slos) else "without failures"
     yield f"At their best {limits}, {say.listed(bests)}."
     working = [d for d in comparison.differences if d.ratios.get(comparison.figure, [0])[0]]
     if len(working) > 1:
@@ -69,7 +71,7 @@ def _evidence(comparison: Comparison) -> Iterator[str]:
         # Judged at every level: curves that part and meet again do not scale alike.
         multiples = [difference.ratios[comparison.figure].value for difference in working]
         how = "alike" if max(multiples) < _SCALE_ALIKE * min(multiples) else "differently"
-        levels = say.span((low.reference.level, high.reference.level), high.reference.axis)
+        levels = say.span((low.reference.level, high.reference.level), high.reference.unit)
         yield (
             f"They scale {how}: from {levels}, {labels[0]} gains {say.number(old)}x and "
             f"{labels[1]} {say.number(new)}x."
@@ -82,7 +84,7 @@ def _evidence(comparison: Comparison) -> Iterator[str]:
 def _stop(finding: Finding) -> str:
     reading, curve = finding.reading, finding.curve
     if reading.knee:
-        return f"stops scaling at {say.load(reading.knee, curve.workload.axis)}"
+        return f"stops scaling at {say.load(reading.knee, curve.unit)}"
     if reading.shape == "still_scaling":
         return f"is still scaling at {say.load_of(curve.points[-1])}"
     return ""
@@ -132,7 +134,7 @@ def _multiplier(name: str, change: Ratio) -> str:
 def gate(comparisons: Sequence[Comparison], share: float) -> Answer:
     sentences = [
         f"{say.subject(comparison.candidate)} at "
-        f"{say.load(found.level, comparison.candidate.curve.workload.axis)}: {_change(found)}, "
+        f"{say.load(found.level, comparison.candidate.curve.unit)}: {_change(found)}, "
         f"against {comparison.reference.curve.label}."
         for comparison in comparisons
         for found in comparison.regressions(share)
@@ -143,6 +145,8 @@ def gate(comparisons: Sequence[Comparison], share: float) -> Answer:
         return Answer("Regression gate", headline, sentences)
     levels = say.counted(sum(len(c.differences) for c in comparisons), "level")
     checked = f"Throughput, TTFT, E2E and failures were compared at {levels}, where measured."
+    if missing := sum(len(c.reference.curve.points) - len(c.differences) for c in comparisons):
+        checked += f" Not compared, for lack of a valid cell: {say.counted(missing, 'level')}."
     headline = f"Passed: nothing is over {limit} worse and beyond its error bars."
     return Answer("Regression gate", headline, [checked])
 

@@ -144,7 +144,7 @@ def _grouped(finding: Finding, remarks: Iterable[tuple[float, str, str]]) -> Not
         levels.setdefault((sentence, fix), []).append(level)
     lines, said = [], set()
     for (sentence, fix), (*most, last) in levels.items():
-        where = say.listed([*map(say.exact, most), say.load(last, finding.curve.workload.axis)])
+        where = say.listed([*map(say.exact, most), say.load(last, finding.curve.unit)])
         lines.append(f"{where}: {sentence}" + f" {fix}" * (fix not in said))
         said.add(fix)
     return Notes(say.subject(finding), lines) if lines else None

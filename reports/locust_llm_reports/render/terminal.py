@@ -56,9 +56,8 @@ def print_report(report: Report) -> None:
                 console.print(f"\n== {section.title} ==", style="bold cyan")
                 for part in parts:
                     # In a pipe a sentence stays on one line, for grep.
-                    console.print(
-                        part, soft_wrap=isinstance(part, Text) and not console.is_terminal
-                    )
+                    piped = isinstance(part, Text) and not console.is_terminal
+                    console.print(part, soft_wrap=piped, crop=False)
         for part in _reminder(report):
             console.print(part, soft_wrap=not console.is_terminal)
         console.print()
@@ -125,6 +124,8 @@ def _table(table: Table, width: int) -> rich.table.Table:
     drawn = rich.table.Table(
         box=rich.box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False
     )
+    if (needed := sum(least_width(column) + 2 for column in columns) - 2) > width:
+        drawn.width = needed  # a line that runs over is better than a figure cut off
     for column in columns:
         heading = Text(one_line(column.heading))
         if column.numeric:

@@ -15,7 +15,7 @@ UNITS = {
     "output_tokens_per_s": "output tokens/s",
     "requests_per_s": "requests/s",
 }
-AXES = {"users": "Users", "rate": "Offered requests/s"}
+AXES = {"users": "Users", "rate": "Arrivals/s"}
 
 
 def number(value: float) -> str:
@@ -56,17 +56,17 @@ def listed(items: Iterable[str]) -> str:
     return f"{', '.join(most)} and {last}" if most else last
 
 
-def load(level: float, axis: str) -> str:
-    return counted(level, "user") if axis == "users" else f"{exact(level)} requests/s"
+def load(level: float, unit: str) -> str:
+    return counted(level, "user") if unit == "users" else f"{exact(level)} {unit}"
 
 
 def load_of(cell: CellSummary) -> str:
-    return load(cell.level, cell.axis)
+    return load(cell.level, cell.unit)
 
 
-def span(levels: tuple[float, float], axis: str) -> str:
+def span(levels: tuple[float, float], unit: str) -> str:
     low, high = levels
-    return load(high, axis) if low == high else f"{exact(low)} to {load(high, axis)}"
+    return load(high, unit) if low == high else f"{exact(low)} to {load(high, unit)}"
 
 
 def throughput(curve: Curve, cell: CellSummary) -> str:

@@ -36,6 +36,11 @@ class CellRecord(msgspec.Struct, kw_only=True):
     resent: int = 0
     faults: list[str] = []  # the generator's own: a lost worker, a task that raised
 
+    @property
+    def open_loop(self) -> bool:
+        """Whether arrivals go on, however slow the server is."""
+        return self.users is None and not self.finite
+
 
 class ServerRecord(msgspec.Struct, kw_only=True):
     host: str = ""
