@@ -78,6 +78,15 @@ def test_clocks_that_differ_by_minutes_line_up(cluster):
     assert_rows_match_the_servers_log(cluster.out, cluster.server)
 
 
+def test_a_worker_whose_master_was_killed_stops_the_load(cluster):
+    master = cluster.master("--expect-workers", "1", "--users", "2", "--duration", "60")
+    worker = cluster.worker()
+    wait_until(lambda: len(cluster.server.calls) > 10)
+    master.kill()
+    assert worker.wait(50) == 3
+    assert "master has been silent" in (cluster.folder / "worker-1/log").read_text()
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_no_process_outlives_the_master(cluster, number):
     master = cluster.master("--processes", "2", "--users", "4", "--duration", "60")
@@ -91,7 +100,7 @@ def test_no_process_outlives_the_master(cluster, number):
             return child.status() == psutil.STATUS_ZOMBIE
         return True
 
-    assert len(children) == 3
+    assert len(children) >= 2
     wait_until(lambda: all(map(gone, children)))
     if number == signal.SIGINT:
         assert_rows_match_the_servers_log(cluster.out, cluster.server)

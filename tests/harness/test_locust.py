@@ -80,6 +80,22 @@ def test_a_signal_ends_a_held_test_with_its_cell(tmp_path, number):
     assert_rows_match_the_servers_log(out, server)
 
 
+def test_a_held_test_ends_its_window_where_the_server_died(tmp_path):
+    file, out = ROOT / "locustfiles/generation.py", tmp_path / "out"
+    with (
+        Server() as server,
+        started(
+            *locust(file, server, out, *SHORT, "-u", "2", "-r", "2"), log=tmp_path / "log"
+        ) as p,
+    ):
+        wait_until(lambda: len(server.calls) > 80)
+        server.stop()
+        assert p.wait(60) == 3
+    assert [cell["failed"] for cell in cells(out)] == ["0"]
+    assert any(row["status"] == "connect_error" for row in rows(out))
+    assert "--resume" not in (tmp_path / "log").read_text()
+
+
 OWN_TASKS = """
 from locust import User, constant, task
 from locust_llm import LLMUser

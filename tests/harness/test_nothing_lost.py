@@ -30,7 +30,9 @@ def assert_resumes(out):
     assert (manifest["state"], manifest["seed"], manifest["notes"]) == ("finished", 7, [])
 
 
-@pytest.mark.parametrize(("number", "exit_code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(
+    ("number", "exit_code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 129)]
+)
 def test_a_signal_saves_and_reports_the_finished_cells(tmp_path, number, exit_code):
     out = tmp_path / "out"
     with Server() as server, start(server, tmp_path) as process:

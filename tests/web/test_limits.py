@@ -110,6 +110,11 @@ def test_a_port_in_use_is_named():
     assert "Change --web-port" in done.stderr
 
 
+def test_a_login_with_no_locustfile_to_set_it_up_is_refused():
+    done = locust_llm("web", "--web-login")
+    assert (done.returncode, "locust -f" in done.stderr) == (2, True)
+
+
 def test_help_does_not_import_locust():
     done = run("python", "-X", "importtime", "-m", "locust_llm", "web", "--help")
     assert "--web-port" in done.stdout

@@ -7,6 +7,7 @@ from importlib import resources
 from typing import Any
 
 from locust_llm.harness.options import add_options, as_flags, given_options
+from locust_llm_reports.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    if "--web-login" in arguments.other_flags:
+        raise InputError(
+            "--web-login needs a locustfile that sets up Locust's login. Add an LLMUser to that "
+            "file, and start it with `locust -f`."
+        )
     import locust.main
 
     locust.events.init_command_line_parser.add_listener(_set_defaults)

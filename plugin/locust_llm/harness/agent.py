@@ -14,6 +14,7 @@ import gevent
 from gevent.event import Event
 from locust.env import Environment
 from locust.exception import StopUser
+from locust.runners import WorkerRunner
 
 from locust_llm.client.exchange import safe_message
 from locust_llm.client.pool import Pool
@@ -24,6 +25,8 @@ from locust_llm.harness.shift import Shift, back_off_s
 from locust_llm_reports.version import VERSION
 
 logger = logging.getLogger("locust_llm")
+
+_ORPHANED_S = 10  # Locust's own limit would leave a minute of load that nobody records
 
 AGENTS: WeakKeyDictionary[Environment, "Agent"] = WeakKeyDictionary()
 
@@ -42,12 +45,13 @@ class Agent:
         self._halt_number = self._task_errors = 0
         self._cpu_mark = (monotonic(), process_time())
         self.users: set[object] = set()  # those of ours that have had their turn to start
-        self.refusal = ""
+        self._unheard_ticks = 0  # counted, not timed, so that our own stall is not the master's
         self._runner.register_message(messages.HELLO, self._on_hello)
         self._runner.register_message(messages.REFUSAL, self._on_refusal)
         self._runner.register_message(messages.ORDER, self._on_order)
         environment.events.test_start.add_listener(self._on_test_start)
         environment.events.user_error.add_listener(self._on_task_error)
+        environment.events.heartbeat_received.add_listener(self._on_heartbeat)
         AGENTS[environment] = self
         gc.freeze()  # a full collection of all that was imported would stall the loop
 
@@ -88,9 +92,17 @@ class Agent:
             self._runner.send_message(messages.HELLO_REPLY, reply)
 
     def _on_refusal(self, msg: Any, **_: Any) -> None:
-        self.refusal = msg.data["reason"]
         self._environment.process_exit_code = 2
-        logger.error(self.refusal)
+        logger.error(msg.data["reason"])
+
+    def _on_heartbeat(self, **_: Any) -> None:
+        self._unheard_ticks = 0
+
+    def _give_up_on_master(self) -> None:
+        logger.error(f"The master has been silent for {_ORPHANED_S} s, so the load is stopped.")
+        self._environment.process_exit_code = 3
+        self._halt(Halt(self._halt_number, last=True))
+        self._runner.quit()
 
     def _on_order(self, msg: Any, **_: Any) -> None:
         match order := messages.decode_order(msg.data["body"]):
@@ -153,6 +165,10 @@ class Agent:
         while True:
             gevent.sleep(messages.TICK_S)
             self._tick()
+            if isinstance(self._runner, WorkerRunner) and not self._halted:
+                self._unheard_ticks += 1
+                if self._unheard_ticks == _ORPHANED_S / messages.TICK_S:
+                    gevent.spawn(self._give_up_on_master)
 
     def _tick(self) -> None:
         shift, outlook = self._shift, self._ledger.outlook()

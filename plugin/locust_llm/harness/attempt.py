@@ -114,9 +114,12 @@ class Attempt:
             try:
                 self._poll()
             except CutShortError:
-                self._cut_at = settled_at  # since then, stopped users may have dropped requests
+                self.cut(settled_at)  # since then, stopped users may have dropped requests
                 raise
             self._recorder.fold_gaps(self.start, self.settled_at)
+
+    def cut(self, at: float) -> None:
+        self._cut_at = min(self._cut_at, at)
 
     def run_out(self) -> tuple[float, float]:
         self.phase = "measuring"
@@ -126,7 +129,7 @@ class Attempt:
 
     def window_so_far(self) -> tuple[float, float] | None:
         """What can be kept of an attempt that was ended from outside."""
-        end = min(self.settled_at, self._cut_at)
+        end = _slot_before(min(self.settled_at, self._cut_at))
         return None if self.start is None or end <= self.start else (self.start, end)
 
     def finish(self, start: float, end: float) -> None:

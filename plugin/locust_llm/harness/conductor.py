@@ -174,7 +174,8 @@ class Conductor:
         if held_to_the_end and not manifest.finished_cells:
             notes.append(
                 "The test ended before its warm-up did, so there is no cell. Run it for at least "
-                "four times as long as one request takes, after all users have started."
+                "four times as long as one request takes, after all users have started, which "
+                "a higher spawn rate (-r) hastens."
             )
         if self.error:
             notes.append(f"Stopped: {self.error}")

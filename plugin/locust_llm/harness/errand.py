@@ -20,7 +20,7 @@ from locust_llm.harness.pulse import RunError
 from locust_llm.harness.recorder import folder_name, refuse_used_folder, unused_folder
 from locust_llm.harness.resume import earlier_run, resumed_settings
 from locust_llm.harness.settings import parse_settings
-from locust_llm.harness.signals import Signals
+from locust_llm.harness.signals import Signals, hang_up
 from locust_llm.harness.user import ProfileUser
 from locust_llm.server.launcher import LaunchedServer, Variant, launched, redacted, variants
 from locust_llm_reports.errors import InputError
@@ -55,7 +55,7 @@ class Errand:
             else:
                 gevent.kill(main, KeyboardInterrupt)
 
-        signals = Signals([signal.SIGINT, signal.SIGTERM], interrupt)
+        signals = Signals([signal.SIGINT, signal.SIGTERM, *hang_up()], interrupt)
         exit_codes, cluster = [], self._cluster(jobs[0][0])
         with contextlib.suppress(KeyboardInterrupt), engine(cluster, _say) as running:
             for job, variant in jobs:

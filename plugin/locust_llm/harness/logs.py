@@ -4,6 +4,7 @@ import logging
 
 from locust.env import Environment
 
+from locust_llm.harness.messages import HELLO
 from locust_llm.harness.user import LLMUser
 
 
@@ -13,6 +14,8 @@ def quieten_libraries(environment: Environment) -> None:
         user_class = environment.user_classes_by_name.get(name)
         if no_tasks and user_class and issubclass(user_class, LLMUser):
             return False  # its profile becomes a task when it starts
+        if name.endswith(f"type received: {HELLO}"):
+            return False  # a worker that has just come does not listen yet, and is asked again
         return "spawn rate is very high" not in name  # they are spawned at once, and start in turn
 
     logging.getLogger("httpx2").setLevel(logging.WARNING)

@@ -11,7 +11,7 @@ from locust_llm.harness.conductor import Conductor
 from locust_llm_reports.runs.writer import one_line
 
 _EVERY_S = 0.5
-_BAR_WIDTH = 20
+_BAR_WIDTH = 10
 _ERASE_LINE = "\r\x1b[K"
 
 
@@ -59,7 +59,8 @@ def _describe(conductor: Conductor) -> str:
     if conductor.stage != "load" or not attempt or attempt.record.state != "running":
         return ""
     record, filled = attempt.record, round(attempt.progress * _BAR_WIDTH)
-    load = f"{record.rate:g}/s" if record.users is None else f"{record.users:,} users"
+    load = f"{record.rate:g}/s" if record.users is None else f"{record.users:,} user"
+    load += "s" * ((record.users or 1) > 1)
     in_flight = sum(tick.in_flight for tick in conductor.fleet.ticks)
     return (
         f"[{'#' * filled:-<{_BAR_WIDTH}}] {record.profile}, {load}: {attempt.phase}, "

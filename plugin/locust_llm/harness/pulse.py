@@ -1,5 +1,7 @@
 """Tells a server that has gone from one that is merely failing or slow."""
 
+import math
+
 from locust_llm.client.preflight import Inquiry
 from locust_llm.client.probes import Prober
 from locust_llm.client.target import Target
@@ -21,14 +23,16 @@ class Pulse:
         self._target, self._probe = target, probe
         self._failures = 0
         self._alive_at = now
+        self.failing_since = math.inf  # when the earliest failure since the last success was sent
 
     def take(self, tick: Tick) -> None:
         self._alive_at = max(self._alive_at, tick.last_token_at)
         for row in tick.rows:
             if row.status in ("ok", "rejected"):
-                self._failures = 0
+                self._failures, self.failing_since = 0, math.inf
             elif row.failed:
                 self._failures += 1
+                self.failing_since = min(self.failing_since, row.sent_at)
 
     def check(self, ticks: list[Tick], now: float) -> None:
         quiet_s = now - self._alive_at

@@ -26,8 +26,8 @@ def resumed_settings(
     folder = given["out"]
     free = {option.name for option in OPTIONS if option.may_change_on_resume} | {"out"}
     saved = {name: str(value) for name, value in earlier.options.items()}
-    if earlier.command[:1] == ["locust"]:
-        _check_needs_no_locustfile(saved, folder)
+    if not earlier.resumable:
+        raise _needs_locust(saved, folder)
     if "launch" in extras and redacted(extras["launch"]) != saved.get("launch"):
         raise InputError(
             f"--launch conflicts with {folder}, which was run with another server. Give the same "
@@ -55,14 +55,13 @@ def resumed_settings(
     return settings
 
 
-def _check_needs_no_locustfile(saved: Mapping[str, str], folder: str) -> None:
+def _needs_locust(saved: Mapping[str, str], folder: str) -> InputError:
     if "hold" in saved:
-        raise InputError(f"--resume: {folder} held users until stopped, so no cell is missing.")
-    if "profile" not in saved or not saved.keys() & {"users", "rate"}:
-        raise InputError(
-            f"--resume: {folder} took its profile or its users from `locust`, so they are not "
-            "saved. Run the missing levels there, and give both folders to `locust-llm report`."
-        )
+        return InputError(f"--resume: {folder} held users until stopped, so no cell is missing.")
+    return InputError(
+        f"--resume: {folder} took its profile or its users from `locust`, so they are not "
+        "saved. Run the missing levels there, and give both folders to `locust-llm report`."
+    )
 
 
 def _meaning(settings: Settings) -> Settings:

@@ -10,6 +10,12 @@ import gevent
 _ECHO_S = 1.0  # wrappers such as `timeout` deliver one signal twice
 
 
+def hang_up() -> list[signal.Signals]:
+    """The signal of a closed terminal, unless `nohup` has said to ignore it."""
+    number = getattr(signal, "SIGHUP", None)
+    return [number] if number and signal.getsignal(number) != signal.SIG_IGN else []
+
+
 class Signals:
     """The first calls `on_first`. A later one exits at once: finished cells are on disk."""
 

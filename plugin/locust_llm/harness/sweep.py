@@ -71,6 +71,9 @@ class Sweep:
                     self._fleet.set_users(users)
                 self._warm_up(attempt, users, hurry_s)
                 attempt.hold()
+            except RunError:
+                attempt.cut(self._pulse.failing_since)  # a dead server's time is not its speed
+                raise
             except CutShortError as trouble:
                 self._close_held(attempt, str(trouble))
                 if self._next_users is not None:

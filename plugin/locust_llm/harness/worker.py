@@ -40,7 +40,7 @@ def work_for(host: str, port: int, patience_s: float, tied_to_stdin: bool) -> in
         print(f"Working for {host}:{port} as worker {runner.worker_index}.", flush=True)
     runner.greenlet.join()
     gevent.sleep(0.1)  # for the last messages to leave
-    return 2 if agent.refusal else signals.exit_code
+    return environment.process_exit_code or signals.exit_code
 
 
 def _exit_when_stdin_closes() -> None:

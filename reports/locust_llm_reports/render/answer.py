@@ -71,6 +71,8 @@ def _headline(finding: Finding) -> str:
 def _verdict(finding: Finding) -> str:
     reading, points = finding.reading, finding.curve.points
     if reading.shape == "no_data":
+        if points and not any(cell.figures.get("requests", 1) for cell in points):
+            return "No request began in the window. Raise --duration."
         return "No request succeeded." if points else "No cell is valid, so there is no answer."
     shape = {
         "knee": f"Stops scaling at {_load(finding, reading.knee)}.",

@@ -117,11 +117,11 @@ def _cautions(
         yield from source.cautions
         if source.manifest and (source.manifest.state != "finished" or not source.cells):
             kept = say.counted(len(source.cells), "finished cell")
+            resume = f"locust-llm run --resume --out {shlex.quote(str(source.path))}"
             yield (
                 f"The run of {source.labels[0]} {_UNFINISHED.get(source.manifest.state, 'ended')}. "
-                f"It has {kept if source.cells else 'no finished cell'}. To run what is missing: "
-                f"locust-llm run --resume --out {shlex.quote(str(source.path))}"
-            )
+                f"It has {kept if source.cells else 'no finished cell'}."
+            ) + f" To run what is missing: {resume}" * source.manifest.resumable
     cells = [cell for source in sources for cell in source.cells]
     if invalid := sum(cell.verdict == "invalid" for cell in cells):
         total = say.counted(len(cells), "cell")

@@ -67,6 +67,13 @@ class Manifest(msgspec.Struct, kw_only=True):
     cells: list[CellRecord] = []
 
     @property
+    def resumable(self) -> bool:
+        """Under `locust`, the profile or the load may have been the locustfile's, and not saved."""
+        saved = self.options.keys()
+        whole = "profile" in saved and "hold" not in saved and bool(saved & {"users", "rate"})
+        return whole or self.command[:1] != ["locust"]
+
+    @property
     def finished_cells(self) -> list[CellRecord]:
         return [record for record in self.cells if record.state == "finished"]
 

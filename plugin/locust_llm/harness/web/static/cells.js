@@ -29,7 +29,7 @@ export const cellsSection = html(
 );
 
 export function loadOf({ users, rate }) {
-  return users == null ? `${rate} requests/s` : `${number(users)} user${users === 1 ? "" : "s"}`;
+  return users == null ? `${rate} arrivals/s` : `${number(users)} user${users === 1 ? "" : "s"}`;
 }
 
 function curvesOf(cells) {
