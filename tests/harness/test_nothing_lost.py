@@ -34,6 +34,8 @@ def assert_resumes(out):
     ("number", "exit_code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 129)]
 )
 def test_a_signal_saves_and_reports_the_finished_cells(tmp_path, number, exit_code):
+    if number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN:
+        pytest.skip("under nohup, a run ignores it too")
     out = tmp_path / "out"
     with Server() as server, start(server, tmp_path) as process:
         wait_for_second_cell(server)
