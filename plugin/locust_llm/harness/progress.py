@@ -59,8 +59,8 @@ def _describe(conductor: Conductor) -> str:
     if conductor.stage != "load" or not attempt or attempt.record.state != "running":
         return ""
     record, filled = attempt.record, round(attempt.progress * _BAR_WIDTH)
-    load = f"{record.rate:g}/s" if record.users is None else f"{record.users:,} user"
-    load += "s" * ((record.users or 1) > 1)
+    users = record.users
+    load = f"{record.rate:g}/s" if users is None else f"{users:,} user{'s' * (users > 1)}"
     in_flight = sum(tick.in_flight for tick in conductor.fleet.ticks)
     return (
         f"[{'#' * filled:-<{_BAR_WIDTH}}] {record.profile}, {load}: {attempt.phase}, "

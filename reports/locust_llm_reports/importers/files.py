@@ -7,7 +7,7 @@ from locust_llm_reports.errors import InputError
 from locust_llm_reports.importers import units, vllm_bench
 from locust_llm_reports.importers.columns import ColumnChoices
 from locust_llm_reports.importers.headings import MS_IN, meaning_of, names_load_and_throughput
-from locust_llm_reports.importers.rows import Row, failed_loads, read_rows
+from locust_llm_reports.importers.rows import Row, read_rows
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.quantities import parse_count
 from locust_llm_reports.tables import TABLE_LIMIT_BYTES, parse_table, read_text
@@ -43,8 +43,7 @@ def read_results(path: Path, choices: ColumnChoices, options: ReportOptions) -> 
         )
     columns = choices.assign(table)
     headings = {figure: table.header[index] for figure, (index, _) in columns.items()}
-    results.rows = read_rows(table, columns, results.cautions)
-    results.failed_loads = failed_loads(table, columns)
+    results.rows, results.failed_loads = read_rows(table, columns, results.cautions)
     for row in results.rows:
         _add_lengths(row.figures, options)
         if not row.figures.keys() & {"users", "rate"}:

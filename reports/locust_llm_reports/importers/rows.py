@@ -36,8 +36,11 @@ class Row:
 
 def read_rows(
     table: Table, columns: dict[str, tuple[int, Meaning]], cautions: list[str]
-) -> list[Row]:
-    """A latency with no unit keeps the number that the file gives."""
+) -> tuple[list[Row], set[float]]:
+    """The rows with a result, and the loads of those that failed.
+
+    A latency with no unit keeps the number that the file gives.
+    """
     if len(table.rows) > MOST_ROWS:
         raise InputError(
             f"{table.path} has {len(table.rows):,} rows, over the limit of {MOST_ROWS:,}. "
@@ -51,6 +54,7 @@ def read_rows(
             raise InputError(f"{table.path}: no row has a result: {account}.")
         where = ", ".join(lines[:12]) + ", ..." * (len(lines) > 12)
         cautions.append(f"Rows skipped in {table.path.name}: {account} (line {where}).")
+    failed = table.only(reason not in ("", _REMARK) for reason in reasons)
     table = table.only(not reason for reason in reasons)
     rows = list(map(Row, table.lines))
     for figure, (index, meaning) in columns.items():
@@ -72,12 +76,10 @@ def read_rows(
     for index in sorted(set(range(len(table.header))) - {index for index, _ in columns.values()}):
         for row, text in zip(rows, table.texts(index), strict=True):
             row.others[table.header[index]] = text
-    return rows
+    return rows, _loads(failed, columns)
 
 
-def failed_loads(table: Table, columns: dict[str, tuple[int, Meaning]]) -> set[float]:
-    """The load of each row that was skipped for having failed."""
-    failed = table.only(reason not in ("", _REMARK) for reason in _reasons_to_skip(table, columns))
+def _loads(failed: Table, columns: dict[str, tuple[int, Meaning]]) -> set[float]:
     loads: set[float] = set()
     for name in columns.keys() & {"users", "rate"}:
         with contextlib.suppress(InputError):  # a skipped row may hold anything

@@ -65,10 +65,10 @@ def _load(finding: Finding, level: float | None) -> str:
 def _headline(finding: Finding) -> str:
     cells = finding.curve.cells
     impossible = any(w.code == "beyond_hardware" for cell in cells for w in cell.warnings)
-    return _verdict(finding) + " But the hardware cannot reach these figures." * impossible
+    return _shape_and_cap(finding) + " But the hardware cannot reach these figures." * impossible
 
 
-def _verdict(finding: Finding) -> str:
+def _shape_and_cap(finding: Finding) -> str:
     reading, points = finding.reading, finding.curve.points
     if reading.shape == "no_data":
         if points and not any(cell.figures.get("requests", 1) for cell in points):
