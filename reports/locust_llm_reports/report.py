@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from locust_llm_reports.analysis.comparison import Comparison, compare
+from locust_llm_reports.analysis.comparison import compare
 from locust_llm_reports.analysis.findings import Finding, Source, find
+from locust_llm_reports.analysis.regressions import Gate, check_gate
 from locust_llm_reports.errors import InputError, did_you_mean
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.render import summaries
@@ -30,18 +31,19 @@ _FURTHER_FILE = re.compile(r"plots/[-\w]+\.png|autoscaling/[-\w]+/\w+\.yaml")
 def write_report(sources: Sequence[Path], out: Path | None, options: ReportOptions) -> Report:
     """With no `out`, one run's report goes into its folder, and any other under runs/."""
     target = Target(options.deployment or "vllm", options.namespace or "default")
-    gate = options.fail_on_regression
-    regression_share = parse_share(gate, "--fail-on-regression") if gate else None
+    allowed = options.fail_on_regression
+    share = parse_share(allowed, "--fail-on-regression") if allowed else None
     loaded = load_sources(sources, options)
     baseline = _baseline_label(loaded, options.baseline)
     findings = find(loaded, baseline)
     comparisons = compare(findings, baseline)
-    if regression_share is not None and not any(each.differences for each in comparisons):
+    gate = None if share is None else check_gate(loaded, findings, comparisons, share, baseline)
+    if gate and not (gate.compared or gate.regressions):
         raise InputError(
             "--fail-on-regression: there is nothing to compare. Name two runs that share a "
             "profile, its lengths and a valid level, the reference first."
         )
-    document = outline(loaded, findings, comparisons, regression_share)
+    document = outline(loaded, findings, comparisons, gate)
 
     folder = _folder(loaded, out)
     texts = {
@@ -63,7 +65,7 @@ def write_report(sources: Sequence[Path], out: Path | None, options: ReportOptio
             f"The report cannot be written to {folder}: {error.strerror or error}. "
             "Name another folder with --out."
         ) from None
-    return Report(folder, document, _exit_code(loaded, findings, comparisons, regression_share))
+    return Report(folder, document, _exit_code(loaded, findings, gate))
 
 
 def _baseline_label(sources: Sequence[Source], wanted: str) -> str | None:
@@ -115,17 +117,12 @@ def _remove_earlier_files(folder: Path) -> None:
                 (folder / parent).rmdir()
 
 
-def _exit_code(
-    sources: Sequence[Source],
-    findings: Sequence[Finding],
-    comparisons: Sequence[Comparison],
-    regression_share: float | None,
-) -> int:
+def _exit_code(sources: Sequence[Source], findings: Sequence[Finding], gate: Gate | None) -> int:
     """A gate means nothing on figures that cannot be trusted, so 3 comes before 1."""
     working = {finding.source for finding in findings if finding.reading.shape != "no_data"}
     invalid = any(cell.verdict == "invalid" for source in sources for cell in source.cells)
     if invalid or len(working) < len(sources):
         return 3
-    if regression_share is not None and any(c.regressions(regression_share) for c in comparisons):
+    if gate and gate.regressions:
         return 1
     return int(any(finding.misses_gate for finding in findings))

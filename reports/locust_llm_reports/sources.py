@@ -17,6 +17,7 @@ from locust_llm_reports.analysis.utilization import apply_roofline, parse_hardwa
 from locust_llm_reports.errors import InputError
 from locust_llm_reports.importers.cells import align_lengths, place, to_cells
 from locust_llm_reports.importers.columns import ColumnChoices
+from locust_llm_reports.importers.failures import lost_cells
 from locust_llm_reports.importers.files import Results, read_results
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.quantities import parse_count, parse_positive
@@ -97,7 +98,7 @@ def load_sources(paths: Sequence[Path], options: ReportOptions) -> list[Source]:
             sources += [_load_import(sweep, options) for sweep in _sweeps(each)]
     _check_flags_apply(sources, options)
     _keep_labels_apart(sources)
-    align_lengths([cell for source in sources if not source.manifest for cell in source.cells])
+    align_lengths([cell for s in sources if not s.manifest for cell in (*s.cells, *s.lost)])
     return sources
 
 
@@ -121,7 +122,11 @@ def _load_run(folder: Path, options: ReportOptions) -> Source:
         add_server_throughput(cell, record, run)
     source.gate, source.deployment = settings.gate, settings.deployment
     if run.manifest.state == "failed":
-        source.failed_levels = {r.users or r.rate or 0.0 for r in run.manifest.cells[-1:]}
+        label = run.manifest.label
+        source.lost = [
+            CellSummary(label, r.profile, r.users, r.rate, r.input_tokens, r.output_tokens)
+            for r in run.manifest.cells[-1:]
+        ]
     try:
         settings.check_hardware(source, cells, run.manifest.server.model)
     except InputError as error:
@@ -137,7 +142,8 @@ def _load_import(files: list[Results], options: ReportOptions) -> Source:
     path = files[0].path if len(files) == 1 else files[0].path.resolve().parent
     rows = [row for results in files for row in results.rows]
     notes = [_UNCHECKED, *(note for results in files for note in results.notes)]
-    cells = to_cells(rows, options.label, path.stem, notes)
+    failed = [row for results in files for row in results.failed]
+    cells = to_cells(rows, failed, options.label, path.stem, notes)
     if len(curves := group_curves(cells)) > _MOST_CURVES:
         raise InputError(
             f"{path} holds {len(curves):,} curves, over the limit of {_MOST_CURVES}: there is one "
@@ -145,7 +151,7 @@ def _load_import(files: list[Results], options: ReportOptions) -> Source:
         )
     source = Source(path, cells, notes, gate=settings.gate, deployment=settings.deployment)
     source.cautions = [caution for results in files for caution in results.cautions]
-    source.failed_levels = {load for results in files for load in results.failed_loads}
+    source.lost = list(lost_cells(failed, curves))
     models = {row.texts["label"]: row.texts.get("model") for row in rows}
     for curve in curves:
         settings.check_hardware(source, curve.cells, models[curve.label] or curve.label)
@@ -167,6 +173,6 @@ def _keep_labels_apart(sources: Sequence[Source]) -> None:
     for number, (source, name) in enumerate(zip(sources, names, strict=True), start=1):
         mark = name if names.count(name) == 1 else number
         renamed = {label: f"{label} ({mark})" for label in source.labels if uses[label] > 1}
-        for cell in source.cells:
+        for cell in (*source.cells, *source.lost):
             for each in (cell, *cell.parts):
                 each.label = renamed.get(each.label, each.label)

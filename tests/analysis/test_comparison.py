@@ -6,6 +6,8 @@ from made_up_cells import cells
 from locust_llm_reports.analysis.capacity import Deployment
 from locust_llm_reports.analysis.comparison import compare
 from locust_llm_reports.analysis.findings import Source, find
+from locust_llm_reports.analysis.regressions import check_gate
+from locust_llm_reports.analysis.warnings import CellWarning
 from locust_llm_reports.render.comparison import pick
 
 CURVE = {1: 100, 8: 700, 32: 1000, 128: 1000}
@@ -68,5 +70,13 @@ def test_curves_scale_alike_only_if_they_do_at_every_level(curve, words):
 )
 def test_a_regression_is_worse_than_the_limit_and_than_chance(candidate, figures):
     after = source("after", **{"ttft_p95_ms": 100} | candidate)
-    (comparison,) = compared(source("before", ttft_p95_ms=100), after)
-    assert {found.figure for found in comparison.regressions(0.10)} == figures
+    sources = [source("before", ttft_p95_ms=100), after]
+    gate = check_gate(sources, findings := find(sources), compare(findings), 0.10)
+    assert {found.figure for found in gate.regressions} == figures
+
+
+def test_a_curve_that_falls_behind_is_not_said_to_be_still_scaling():
+    behind = source("b", curve={1: 100, 8: 800, 32: 2000, 128: 4000})
+    behind.cells[-1].warnings.append(CellWarning("overloaded", "The queue grew."))
+    said = pick(compared(source("a"), behind)).sentences
+    assert "a stops scaling at 32 users, and b falls behind at 128 users." in said

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from locust_llm_reports.analysis.comparison import compare
 from locust_llm_reports.analysis.findings import find
+from locust_llm_reports.analysis.regressions import check_gate
 from locust_llm_reports.errors import InputError
 from locust_llm_reports.importers.headings import meaning_of
 from locust_llm_reports.options import ReportOptions
@@ -38,9 +39,36 @@ def test_a_level_that_failed_only_in_the_candidate_is_a_regression(load):
     table = "users,output tokens/s,status\n1,100,ok\n4,400,ok\n8,{}\nTotal,1,\n"
     before, after = load(table.format("800,ok"), "a.csv"), load(table.format(",failed"), "b.csv")
     (comparison,) = compare(find([before, after]))
-    assert [(r.level, r.figure) for r in comparison.regressions(0.1)] == [(8, "failed")]
     assert comparison.advantage.value == 0.5
-    assert compare(find([after, before]))[0].regressions(0.1) == []
+    assert regressions(before, after) == [(8, "failed")]
+    assert regressions(after, before) == []
+
+
+def regressions(*sources):
+    gate = check_gate(sources, findings := find(sources), compare(findings), 0.1)
+    return [(found.candidate.level, found.figure) for found in gate.regressions]
+
+
+@pytest.mark.parametrize("label", ["", "mine"])
+@pytest.mark.parametrize(
+    ("heading", "own", "other", "failed", "levels"),
+    [
+        ("model", "big", "small", "big", [8]),
+        ("workload", "rag", "chat", "rag", [8]),
+        ("context length", "4096", "1024", "4k", [8]),
+        ("context length", "1200", "1024", "1199", [8]),
+        ("chip", "v5e", "v6e", "v5e", [8]),
+        ("model", "big", "small", "huge", []),
+        ("context length", "4096", "1024", "16384", []),
+        ("model", "big", "small", "", []),
+    ],
+)
+def test_a_failed_row_belongs_to_its_own_curve(load, label, heading, own, other, failed, levels):
+    rows = [f"{name},{users},{users * 100}" for name in (own, other) for users in (1, 4)]
+    table = "\n".join([f"{heading},users,output tokens/s", *rows, f"{failed},8,OOM"])
+    findings = find([load(table, label=label)])
+    assert [finding.failed_levels for finding in findings] == [levels, []]
+    assert [finding.next_levels for finding in findings] == [() if levels else (8, 16), (8, 16)]
 
 
 @pytest.mark.parametrize(("heading", "share"), [("error_rate", 0.5), ("error rate %", 0.005)])

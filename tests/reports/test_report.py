@@ -312,3 +312,31 @@ def test_a_bad_source_or_destination_is_refused(two_runs, tmp_path):
             report_on(*sources, out=out)
     done = locust_llm("report", tmp_path / "missing")
     assert (done.returncode, "no such file" in done.stderr) == (2, True)
+
+
+def test_a_level_where_a_run_broke_off_counts_for_its_own_profile(tmp_path, undrawn):
+    run = RecordedRun(tmp_path / "run")
+    run.sweep(1, 2, profile="rag")
+    run.sweep(1, 2)
+    run.add(4, state="abandoned")
+    curves = read_json(report_on(run.end("failed")).folder / "summary.json")["curves"]
+    assert {c["profile"]: c["next_levels"] for c in curves} == {"rag": [4, 8], "chat": []}
+
+
+def test_a_workload_that_broke_off_at_its_first_level_fails_the_gate(tmp_path, undrawn):
+    before, after = RecordedRun(tmp_path / "a", "before"), RecordedRun(tmp_path / "b", "after")
+    before.sweep(1, 2)
+    after.sweep(1, 2)
+    before.sweep(1, 2, profile="rag")
+    after.add(1, profile="rag", state="abandoned")
+
+    def gate(*folders):
+        report = report_on(*folders, out=tmp_path / "out", fail_on_regression="10")
+        return report.exit_code, report.document.sections[0].blocks[0].sentences[0]
+
+    code, said = gate(before.folder, after.end("failed"))
+    assert code == 1
+    assert re.fullmatch(r"after on rag.* at 1 user: failures rose .* 100%, against before.", said)
+    assert gate(after.folder, before.folder)[0] == 0
+    code, said = gate(before.folder, after.end("interrupted"))
+    assert (code, said.endswith("for lack of a valid cell: 2 levels.")) == (0, True)

@@ -8,7 +8,6 @@ from typing import Any
 from locust_llm_reports.analysis.capacity import best_safe_cell
 from locust_llm_reports.analysis.curves import THROUGHPUTS, Ratio, ratio
 from locust_llm_reports.analysis.findings import Finding
-from locust_llm_reports.analysis.reading import MOST_FAILURES, failure_share
 from locust_llm_reports.analysis.summary import CellSummary
 
 ALIKE = 1.05  # a smaller ratio decides nothing
@@ -25,14 +24,6 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class Regression:
-    level: float
-    figure: str  # or "failed"
-    before: float
-    after: float
-
-
-@dataclass(frozen=True)
 class Comparison:
     reference: Finding
     candidate: Finding
@@ -42,25 +33,6 @@ class Comparison:
     advantage: Ratio | None  # the candidate's there: per replica, or per cost if prices differ
     by_cost: bool
     obstacles: list[str]  # why the two may not be comparable
-
-    def regressions(self, share: float) -> list[Regression]:
-        """Changes for the worse that are over `share`, and beyond the error bars."""
-        found = []
-        for difference in self.differences:
-            before, after = difference.reference, difference.candidate
-            for name, change in difference.ratios.items():
-                slower = change.value > 1 + share and change.low > 1
-                weaker = change.value < 1 - share and change.high < 1
-                if weaker if name == self.figure else slower:
-                    found.append(
-                        Regression(after.level, name, before.figures[name], after.figures[name])
-                    )
-            failed_before, failed_after = failure_share(before), failure_share(after)
-            if failed_after >= failed_before * (1 + share) + MOST_FAILURES:
-                found.append(Regression(after.level, "failed", failed_before, failed_after))
-        for worked in filter(None, map(self.reference.curve.at, self.candidate.failed_levels)):
-            found.append(Regression(worked.level, "failed", failure_share(worked), 1.0))
-        return found
 
 
 def compare(findings: Sequence[Finding], baseline_label: str | None = None) -> list[Comparison]:

@@ -56,11 +56,14 @@ class Curve:
         return cell.figures[self.figure]
 
 
+def workload_of(cell: CellSummary) -> Workload:
+    return Workload(cell.profile, cell.input_tokens, cell.output_tokens, cell.axis)
+
+
 def group_curves(cells: Iterable[CellSummary]) -> list[Curve]:
     groups: dict[tuple[str, Workload], list[CellSummary]] = {}
     for cell in cells:
-        workload = Workload(cell.profile, cell.input_tokens, cell.output_tokens, cell.axis)
-        groups.setdefault((cell.label, workload), []).append(cell)
+        groups.setdefault((cell.label, workload_of(cell)), []).append(cell)
     return [
         Curve(label, workload, sorted(members, key=lambda cell: cell.level))
         for (label, workload), members in groups.items()

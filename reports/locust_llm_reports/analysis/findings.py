@@ -1,12 +1,13 @@
 """All that is concluded about each curve, and where the curve came from."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from locust_llm_reports.analysis.autoscaling import Thresholds, derive_thresholds
 from locust_llm_reports.analysis.capacity import Deployment, add_capacity_figures, planning_cell
-from locust_llm_reports.analysis.curves import Curve, group_curves, normalize
+from locust_llm_reports.analysis.curves import Curve, group_curves, normalize, workload_of
 from locust_llm_reports.analysis.reading import Reading, read_curve
 from locust_llm_reports.analysis.summary import CellSummary
 from locust_llm_reports.runs.manifest import Manifest
@@ -27,8 +28,8 @@ class Source:
     deployment: Deployment = field(default_factory=Deployment)
     hardware: str = ""  # what the roofline was checked against
     cautions: list[str] = field(default_factory=list)  # an import's guesses and skipped rows
-    # Those that gave no result: an import's failed rows, or where a run broke off.
-    failed_levels: set[float] = field(default_factory=set)
+    # Cells with no figures: an import's failed rows, or where a run broke off.
+    lost: list[CellSummary] = field(default_factory=list)
 
     @property
     def labels(self) -> list[str]:
@@ -53,13 +54,21 @@ class Finding:
 
     @property
     def failed_levels(self) -> list[float]:
-        return sorted(self.source.failed_levels - {cell.level for cell in self.curve.cells})
+        own = self.curve.label, self.curve.workload
+        lost = {cell.level for cell in self.source.lost if (cell.label, workload_of(cell)) == own}
+        return sorted(lost - {cell.level for cell in self.curve.cells})
 
     @property
     def failed_above(self) -> float | None:
         """The first level past the curve's end that was tried in vain."""
         top = self.curve.cells[-1].level
         return next((level for level in self.failed_levels if level > top), None)
+
+    @property
+    def next_levels(self) -> tuple[float, ...]:
+        """None at or past a level that has been tried in vain."""
+        limit = self.failed_above or math.inf
+        return tuple(level for level in self.reading.next_levels if level < limit)
 
     @property
     def misses_gate(self) -> bool:

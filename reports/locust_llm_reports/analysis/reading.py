@@ -54,6 +54,7 @@ class Reading:
     inversion: float | None = None
     highest_within_slo: float | None = None
     next_levels: tuple[float, ...] = ()
+    falls_behind: bool = False  # throughput rose to the last level, but less than the arrivals
 
 
 def read_curve(curve: Curve, slo: Slo | None) -> Reading:
@@ -79,6 +80,7 @@ def read_curve(curve: Curve, slo: Slo | None) -> Reading:
         inversion=_inversion(curve, peak),
         highest_within_slo=max(passing, default=None) if slo else None,
         next_levels=_next_levels(curve, shape, bend),
+        falls_behind=shape == "still_scaling" and obstacle(curve.points[-1], None) == "overload",
     )
 
 

@@ -10,20 +10,27 @@ from locust_llm_reports.analysis.reading import KEPT_UP_SHARE, MOST_FAILURES, fa
 from locust_llm_reports.analysis.summary import CellSummary
 from locust_llm_reports.analysis.warnings import CellWarning
 from locust_llm_reports.importers import units
+from locust_llm_reports.importers.failures import SAME_WORKLOAD
 from locust_llm_reports.importers.rows import Row
 
 _Key = TypeVar("_Key", bound=Hashable)
 _REPEAT = re.compile(r"(?i)(run|trial|repeat|rep|repetition|iter(ation)?|seed|date|time).{0,9}")
-_SAME_WORKLOAD = 1.25  # mean lengths, as measured, differ a little from level to level
 _SAME_LENGTH = 1.02
 
 
-def to_cells(rows: Sequence[Row], label: str, fallback: str, notes: list[str]) -> list[CellSummary]:
-    """`label` names the rows; without it their own label or model does, or else `fallback`."""
-    several = len({_own_label(row) for row in rows}) > 1
-    for row in rows:
+def to_cells(
+    rows: Sequence[Row], failed: Sequence[Row], label: str, fallback: str, notes: list[str]
+) -> list[CellSummary]:
+    """`label` names the rows; without it their own label or model does, or else `fallback`.
+
+    The rows that `failed` only get their labels.
+    """
+    owns = set(map(_own_label, rows))
+    for row in (*rows, *failed):
         own = _own_label(row)
-        row.texts["label"] = f"{label}, {own}" if label and several else label or own or fallback
+        name = f"{label}, {own}" if label and {own} != owns else label or own or fallback
+        row.texts["label"] = name if own or own in owns else ""
+    for row in rows:
         _complete(row.figures)
     for group in _grouped(rows, lambda row: (row.texts["label"], row.texts.get("profile"))):
         _choose_axis(group)
@@ -31,8 +38,8 @@ def to_cells(rows: Sequence[Row], label: str, fallback: str, notes: list[str]) -
             _join_lengths(group, side)
     if settings := _hidden_settings(rows):
         notes.append(f"Rows at one load differ in {', '.join(settings)}, so each has its curve.")
-        for row in rows:
-            row.texts["label"] += "".join(f", {name} {row.others[name]}" for name in settings)
+        for row in (*rows, *failed):
+            row.texts["label"] += "".join(f", {name} {row.others.get(name)}" for name in settings)
     repeats = _grouped(rows, place)
     if len(repeats) < len(rows):
         notes.append(
@@ -116,7 +123,7 @@ def _choose_axis(rows: Sequence[Row]) -> None:
 def _join_lengths(rows: Sequence[Row], side: str) -> None:
     clusters: list[list[Row]] = []
     for row in sorted((r for r in rows if r.figures.get(side)), key=lambda r: r.figures[side]):
-        if not clusters or row.figures[side] > _SAME_WORKLOAD * clusters[-1][0].figures[side]:
+        if not clusters or row.figures[side] > SAME_WORKLOAD * clusters[-1][0].figures[side]:
             clusters.append([])
         clusters[-1].append(row)
     for cluster in clusters:

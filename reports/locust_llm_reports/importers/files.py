@@ -26,7 +26,7 @@ class Results:
     rows: list[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)  # what the reader must check
-    failed_loads: set[float] = field(default_factory=set)
+    failed: list[Row] = field(default_factory=list)
     guessed_throughput: bool = False
 
 
@@ -43,7 +43,9 @@ def read_results(path: Path, choices: ColumnChoices, options: ReportOptions) -> 
         )
     columns = choices.assign(table)
     headings = {figure: table.header[index] for figure, (index, _) in columns.items()}
-    results.rows, results.failed_loads = read_rows(table, columns, results.cautions)
+    results.rows, results.failed = read_rows(table, columns, results.cautions)
+    for row in results.failed:
+        _add_lengths(row.figures, options)
     for row in results.rows:
         _add_lengths(row.figures, options)
         if not row.figures.keys() & {"users", "rate"}:

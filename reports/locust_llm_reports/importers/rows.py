@@ -36,8 +36,8 @@ class Row:
 
 def read_rows(
     table: Table, columns: dict[str, tuple[int, Meaning]], cautions: list[str]
-) -> tuple[list[Row], set[float]]:
-    """The rows with a result, and the loads of those that failed.
+) -> tuple[list[Row], list[Row]]:
+    """The rows with a result, and those that failed.
 
     A latency with no unit keeps the number that the file gives.
     """
@@ -56,11 +56,9 @@ def read_rows(
         cautions.append(f"Rows skipped in {table.path.name}: {account} (line {where}).")
     failed = table.only(reason not in ("", _REMARK) for reason in reasons)
     table = table.only(not reason for reason in reasons)
-    rows = list(map(Row, table.lines))
+    rows = _with_texts(table, columns)
     for figure, (index, meaning) in columns.items():
         if figure in _TEXTS:
-            for row, text in zip(rows, table.texts(index), strict=True):
-                row.texts[figure] = text
             continue
         values = _numbers(table, index, figure)
         if figure.endswith("_share") and _in_percent(table, index, values):
@@ -73,18 +71,30 @@ def read_rows(
         for row, value in zip(rows, values, strict=True):
             if value is not None:
                 row.figures[figure] = value * (meaning.scale or 1.0)
+    return rows, _with_places(failed, columns)
+
+
+def _with_texts(table: Table, columns: dict[str, tuple[int, Meaning]]) -> list[Row]:
+    rows = list(map(Row, table.lines))
+    for name in columns.keys() & _TEXTS:
+        for row, text in zip(rows, table.texts(columns[name][0]), strict=True):
+            row.texts[name] = text
     for index in sorted(set(range(len(table.header))) - {index for index, _ in columns.values()}):
         for row, text in zip(rows, table.texts(index), strict=True):
             row.others[table.header[index]] = text
-    return rows, _loads(failed, columns)
+    return rows
 
 
-def _loads(failed: Table, columns: dict[str, tuple[int, Meaning]]) -> set[float]:
-    loads: set[float] = set()
-    for name in columns.keys() & {"users", "rate"}:
-        with contextlib.suppress(InputError):  # a skipped row may hold anything
-            loads.update(filter(None, _numbers(failed, columns[name][0], name)))
-    return loads
+def _with_places(failed: Table, columns: dict[str, tuple[int, Meaning]]) -> list[Row]:
+    """A skipped row may hold anything, so each of its numbers is read alone."""
+    rows = _with_texts(failed, columns)
+    for row, texts in zip(rows, failed.rows, strict=True):
+        alone = dataclasses.replace(failed, rows=[texts], lines=[row.line])
+        for name in columns.keys() & {"users", "rate", "input_tokens", "output_tokens"}:
+            with contextlib.suppress(InputError):
+                if value := _numbers(alone, columns[name][0], name)[0]:
+                    row.figures[name] = value
+    return rows
 
 
 def _reasons_to_skip(table: Table, columns: dict[str, tuple[int, Meaning]]) -> Iterator[str]:

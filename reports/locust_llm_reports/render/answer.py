@@ -81,7 +81,7 @@ def _shape_and_cap(finding: Finding) -> str:
         "unclear": "The error bars are too wide to show a knee.",
         "one_level": f"{say.throughput(finding.curve, points[0])} at {say.load_of(points[0])}.",
     }[reading.shape]
-    if reading.shape == "still_scaling" and obstacle(points[-1], None) == "overload":
+    if reading.falls_behind:
         shape = f"Falls behind at {say.load_of(points[-1])}."
     elif finding.failed_above:
         shape += f" It gave no result at {_load(finding, finding.failed_above)}."
@@ -135,8 +135,8 @@ def _scaling(finding: Finding) -> Iterator[str]:
 
 def _next(finding: Finding) -> Iterator[str]:
     reading = finding.reading
-    if reading.next_levels and not finding.failed_above:
-        levels = ",".join(f"{level:g}" for level in reading.next_levels)
+    if finding.next_levels:
+        levels = ",".join(f"{level:g}" for level in finding.next_levels)
         longer = " with a longer --duration" if reading.shape == "unclear" else ""
         yield f"To find the knee, run --{finding.curve.workload.axis} {levels}{longer} next."
     elif reading.shape == "saturated":
@@ -214,7 +214,8 @@ def _why(finding: Finding) -> Iterator[str]:
     knee = finding.reading.knee or 0
     for cell in finding.curve.points:
         if cell.level >= knee and (found := cell.diagnosis):
-            effect = "slows" if finding.reading.shape == "still_scaling" else "limits"
+            rising = finding.reading.shape == "still_scaling" and not finding.reading.falls_behind
+            effect = "slows" if rising else "limits"
             yield (
                 f"What {effect} it at {say.load_of(cell)}: {found.cause}. {found.evidence} "
                 f"{found.fix}"

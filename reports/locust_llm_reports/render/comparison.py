@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from locust_llm_reports.analysis.comparison import ALIKE, Comparison, Regression
-from locust_llm_reports.analysis.curves import Ratio
+from locust_llm_reports.analysis.comparison import ALIKE, Comparison
+from locust_llm_reports.analysis.curves import Ratio, workload_of
 from locust_llm_reports.analysis.findings import Finding
+from locust_llm_reports.analysis.regressions import Gate, Regression
 from locust_llm_reports.render import wording as say
 from locust_llm_reports.render.document import Answer, Column, Table
 
@@ -85,6 +86,10 @@ def _stop(finding: Finding) -> str:
     reading, curve = finding.reading, finding.curve
     if reading.knee:
         return f"stops scaling at {say.load(reading.knee, curve.unit)}"
+    if reading.falls_behind:
+        return f"falls behind at {say.load_of(curve.points[-1])}"
+    if reading.shape == "still_scaling" and finding.failed_above:
+        return f"gives no result at {say.load(finding.failed_above, curve.unit)}"
     if reading.shape == "still_scaling":
         return f"is still scaling at {say.load_of(curve.points[-1])}"
     return ""
@@ -131,24 +136,24 @@ def _multiplier(name: str, change: Ratio) -> str:
     return f"{statistic}{change.value:.2f}x{bounds}"
 
 
-def gate(comparisons: Sequence[Comparison], share: float) -> Answer:
-    sentences = [
-        f"{say.subject(comparison.candidate)} at "
-        f"{say.load(found.level, comparison.candidate.curve.unit)}: {_change(found)}, "
-        f"against {comparison.reference.curve.label}."
-        for comparison in comparisons
-        for found in comparison.regressions(share)
-    ]
-    limit = f"{say.exact(share * 100)}%"
-    if sentences:
+def gate_answer(gate: Gate) -> Answer:
+    limit = f"{say.exact(gate.share * 100)}%"
+    if sentences := list(map(_regression, gate.regressions)):
         headline = f"Failed: {say.counted(len(sentences), 'regression')} of more than {limit}."
         return Answer("Regression gate", headline, sentences)
-    levels = say.counted(sum(len(c.differences) for c in comparisons), "level")
+    levels = say.counted(gate.compared, "level")
     checked = f"Throughput, TTFT, E2E and failures were compared at {levels}, where measured."
-    if missing := sum(len(c.reference.curve.points) - len(c.differences) for c in comparisons):
+    if missing := gate.not_compared:
         checked += f" Not compared, for lack of a valid cell: {say.counted(missing, 'level')}."
     headline = f"Passed: nothing is over {limit} worse and beyond its error bars."
     return Answer("Regression gate", headline, [checked])
+
+
+def _regression(found: Regression) -> str:
+    before, after = found.reference, found.candidate
+    subject = say.on(after.label, say.workload_name(workload_of(after)))
+    suffix = ", simulated" * (before.simulated or after.simulated)
+    return f"{subject}{suffix} at {say.load_of(before)}: {_change(found)}, against {before.label}."
 
 
 def _change(found: Regression) -> str:

@@ -9,6 +9,7 @@ from itertools import chain
 
 from locust_llm_reports.analysis.comparison import Comparison
 from locust_llm_reports.analysis.findings import Finding, Source
+from locust_llm_reports.analysis.regressions import Gate
 from locust_llm_reports.render import charts, comparison, tables
 from locust_llm_reports.render import wording as say
 from locust_llm_reports.render.answer import context_answer, curve_answer
@@ -35,7 +36,7 @@ def outline(
     sources: Sequence[Source],
     findings: Sequence[Finding],
     comparisons: Sequence[Comparison],
-    regression_share: float | None,
+    gate: Gate | None,
 ) -> Document:
     names = say.file_names(findings)
     sweeps = _context_sweeps(findings)
@@ -46,7 +47,7 @@ def outline(
     watched = {f.source: names[f] for f in reversed(findings) if len(f.source.cells) > 1}
     timelines = (charts.server(source, watched[source]) for source in sources if source in watched)
     sections = [
-        _section("The answer", _answers(findings, comparisons, regression_share, names)),
+        _section("The answer", _answers(findings, comparisons, gate, names)),
         _section("Curves", context, charts.scaling(findings), mixes),
         _section("Figures", (make(f) for f in findings for make in (tables.figures, tables.parts))),
         _section("Side by side", (comparison.multipliers(c) for c in comparisons if c.differences)),
@@ -82,11 +83,11 @@ def _context_sweeps(findings: Sequence[Finding]) -> list[list[Finding]]:
 def _answers(
     findings: Sequence[Finding],
     comparisons: Sequence[Comparison],
-    regression_share: float | None,
+    gate: Gate | None,
     names: dict[Finding, str],
 ) -> Iterator[Block]:
-    if regression_share is not None:
-        yield comparison.gate(comparisons, regression_share)
+    if gate:
+        yield comparison.gate_answer(gate)
     for reference in dict.fromkeys(each.reference for each in comparisons):
         yield comparison.pick([each for each in comparisons if each.reference is reference])
     sweeps = _context_sweeps(findings)

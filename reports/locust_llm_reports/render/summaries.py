@@ -23,7 +23,7 @@ COLUMNS = (
 )
 _READING_KEYS = (
     *("peak", "knee", "inversion", "avoid_from", "cap", "cap_reason", "interactive", "throughput"),
-    *("highest_within_slo", "next_levels"),
+    "highest_within_slo",
 )
 
 
@@ -94,6 +94,7 @@ def _curve(finding: Finding) -> dict[str, Any]:
         "baseline": baseline and baseline.level,
         "baseline_label": baseline and baseline.label,
         **{key: getattr(finding.reading, key) for key in _READING_KEYS},
+        "next_levels": finding.next_levels,
         "slo": finding.slo and str(finding.slo),
         "replicas_needed": planned.get("replicas_needed"),
         "autoscaling": thresholds
