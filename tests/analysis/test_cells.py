@@ -246,6 +246,26 @@ def test_a_steady_cell_stops_at_the_lower_bound_and_a_noisy_one_goes_on():
     assert settled_window(noisy, Window(20, 320), None).end == 320
 
 
+def queue(rate, seats=20, until=200):
+    """Evenly spaced arrivals at seats that take 2 s a request."""
+    free_at, rows = [0.0] * seats, []
+    for at in np.arange(0, until, 1 / rate):
+        waited = max(0.0, heapq.heappop(free_at) - at)
+        rows.append(request(at, waited + 2, ttft_ms=waited * 1e3 + 200))
+        heapq.heappush(free_at, at + waited + 2)
+    return frame(rows)
+
+
+def test_an_open_loop_that_plainly_falls_behind_stops_early():
+    assert settled_window(queue(15), Window(20, 44), None, open_loop=True) == Window(32, 44)
+
+
+@pytest.mark.parametrize("end", [30, 44, 100])
+def test_an_open_loop_just_past_capacity_is_not_taken_for_steady(end):
+    assert settled_window(queue(10.5), Window(20, end), None, open_loop=True) is None
+    assert settled_window(queue(9), Window(20, 30), None, open_loop=True) == Window(20, 30)
+
+
 def test_a_slow_start_becomes_warm_up():
     rows = frame(closed_loop(100, lambda at: 3.0 if at < 36 else 2.0))
     assert settled_window(rows, Window(20, 60), None) == Window(40, 60)

@@ -29,7 +29,8 @@ def window(folder: str, from_byte: int, cell: int, attempt: int, start: float, e
     run = read_run(Path(folder), from_byte)
     record, time_scale = _find(run, cell, attempt), run.manifest.server.time_scale
     rows = rows_of(run.requests, record).sort_values("sent_at")
-    found = settled_window(rows, Window(start, end), _slo(run, record.slo), time_scale)
+    slo = _slo(run, record.slo)
+    found = settled_window(rows, Window(start, end), slo, time_scale, record.open_loop)
     spent_s = (end - start) * time_scale
     return found and (found.start, found.end), spent_s / (spent_s + SHORTEST_S)
 

@@ -31,12 +31,12 @@ def check_cell(
     warnings += _client_lag(record, succeeded)
     warnings += _load_not_held(record, rows, begun, window)
     warnings += _failures(cell)
-    backlog = _growing_backlog(rows, window) if record.open_loop else ""
+    backlog = growing_backlog(rows, window) if record.open_loop else ""
     if record.overloaded or backlog:
         at_limit = "Requests in flight reached the limit, so some arrivals were not sent."
         warnings.append(CellWarning("overloaded", at_limit if record.overloaded else backlog))
     warnings += _thin_evidence(cell)
-    if not (record.finite or backlog) and (evidence := drift(rows, window)):
+    if not (record.finite or backlog) and (evidence := drift(rows, window, record.open_loop)):
         warnings.append(CellWarning("not_steady", evidence))
     if len(succeeded):
         warnings += _lengths_off_target(succeeded)
@@ -101,20 +101,26 @@ def _failures(cell: CellSummary) -> Iterator[CellWarning]:
         )
 
 
-def _growing_backlog(rows: pd.DataFrame, window: Window) -> str:
-    """More in flight at the end than chance explains, and each quarter slower than the last."""
+def growing_backlog(rows: pd.DataFrame, window: Window) -> str:
+    """More in flight at the end than chance explains, and requests that keep slowing."""
     sent, open_ms = floats(rows, "sent_at"), floats(rows, "open_ms")
     before, after = (
         int(((sent < at) & (sent + open_ms / 1e3 >= at)).sum()) for at in (window.start, window.end)
     )
-    quarters = [open_ms[quarter.holds(sent)] for quarter in window.split(4)]
-    chance = max(2 * math.sqrt(before + 1), _SOME_REQUESTS * sum(map(len, quarters)))
-    if after - before <= chance or min(map(len, quarters)) < 3:
-        return ""
-    means = [float(quarter.mean()) for quarter in quarters]
-    if means != sorted(means) or means[-1] < 1.1 * means[0]:
+    chance = max(2 * math.sqrt(before + 1), _SOME_REQUESTS * window.holds(sent).sum())
+    if after - before <= chance or not keeps_slowing(rows, window, 1.1):
         return ""
     return f"The server fell behind: requests in flight grew from {before:,} to {after:,}."
+
+
+def keeps_slowing(rows: pd.DataFrame, window: Window, factor: float) -> bool:
+    """Each quarter's requests took longer than the last's, and by `factor` in all."""
+    sent, open_ms = floats(rows, "sent_at"), floats(rows, "open_ms")
+    quarters = [open_ms[quarter.holds(sent)] for quarter in window.split(4)]
+    if min(map(len, quarters)) < 3:
+        return False
+    means = [float(quarter.mean()) for quarter in quarters]
+    return means == sorted(means) and means[-1] >= factor * means[0]
 
 
 def _thin_evidence(cell: CellSummary) -> Iterator[CellWarning]:
@@ -127,13 +133,13 @@ def _thin_evidence(cell: CellSummary) -> Iterator[CellWarning]:
         yield CellWarning("thin_evidence", evidence)
 
 
-def drift(rows: pd.DataFrame, window: Window) -> str:
+def drift(rows: pd.DataFrame, window: Window, open_loop: bool) -> str:
     """How the window's halves differ by over 10% and beyond chance, or nothing."""
     succeeded = rows.loc[rows["status"] == "ok", ["sent_at", "e2e_ms"]]
     sent, e2e_ms = floats(succeeded, "sent_at"), floats(succeeded, "e2e_ms")
     if window.holds(sent).sum() < FEWEST_REQUESTS:
         return ""
-    halves, tokens = window.split(2), Successes.of(rows).tokens
+    halves, tokens = window.split(2), Successes.of(rows, open_loop).tokens
     rates = [tokens.rate(half) for half in halves]
     if _differ(rates, [rate_margin(tokens, half, _HALF_BATCHES) for half in halves]):
         return f"The window's halves ran at {rates[0]:,.0f} and {rates[1]:,.0f} tokens/s."
