@@ -340,3 +340,12 @@ def test_a_workload_that_broke_off_at_its_first_level_fails_the_gate(tmp_path, u
     assert gate(after.folder, before.folder)[0] == 0
     code, said = gate(before.folder, after.end("interrupted"))
     assert (code, said.endswith("for lack of a valid cell: 2 levels.")) == (0, True)
+
+
+@pytest.mark.parametrize("error", ["", "overloaded"])
+def test_a_plot_explains_its_hollow_points(tmp_path, undrawn, error):
+    run = RecordedRun(tmp_path / "run")
+    run.sweep(4, 16)
+    figure = plots._figure(chart(report_on(run.sweep(32, error=error)), "throughput"))
+    names = [text.get_text() for legend in figure.legends for text in legend.get_texts()]
+    assert ("hollow: a suspect cell" in names) == bool(error)

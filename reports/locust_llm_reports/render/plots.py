@@ -60,9 +60,7 @@ def _clipped(text: str, length: int) -> str:
 
 def _figure(chart: Chart) -> Figure:
     lines = [line for panel in chart.panels if isinstance(panel, Panel) for line in panel.lines]
-    legend = {line.style: _clipped(line.name, _LONGEST_NAME) for line in lines}
-    if len(legend) == 1 and lines[0].name in chart.title:
-        legend = {}
+    legend = _legend(lines, chart.title)
     legend_columns = max(1, min(6, 125 // (max(map(len, legend.values()), default=0) + 9)))
     foot = _FOOT + _LEGEND_ROW * math.ceil(len(legend) / legend_columns) + 0.1 * bool(legend)
     columns = min(2, len(chart.panels))
@@ -85,10 +83,20 @@ def _figure(chart: Chart) -> Figure:
         else:
             _draw_heat_map(axes, panel)
     if legend:
-        keys = [_key(style) for style in sorted(legend)]
-        names = [legend[style] for style in sorted(legend)]
+        keys, names = list(legend), list(legend.values())
         figure.legend(keys, names, loc="lower center", ncols=legend_columns, frameon=False)
     return figure
+
+
+def _legend(lines: list[Line], title: str) -> dict[Artist, str]:
+    names = {line.style: _clipped(line.name, _LONGEST_NAME) for line in lines}
+    legend = {_key(style): names[style] for style in sorted(names)}
+    if len(legend) == 1 and lines[0].name in title:
+        legend = {}
+    if any(any(line.suspect) for line in lines):  # a plot is often passed on without its caption
+        hollow = Line2D([], [], color=_GREY, marker="o", markerfacecolor="white", linestyle="")
+        legend[hollow] = "hollow: a suspect cell"
+    return legend
 
 
 def _look(style: int) -> tuple[str, str]:
@@ -185,14 +193,16 @@ def _annotate(axes: Axes, panel: Panel) -> None:
         axes.axvspan(low, high, color=colour, alpha=0.08, linewidth=0)
         # Batch can overlap the others, so its name stands a row lower.
         height = 0.93 if name == "batch" else 0.985
+        middle = math.sqrt(low * high)
+        at_edge = middle < left * (right / left) ** 0.09  # centred, it would run into the ticks
         axes.text(
-            math.sqrt(low * high),
+            low if at_edge else middle,
             height,
             name,
             transform=along_x,
             color=colour,
             size=8.5,
-            ha="center",
+            ha="left" if at_edge else "center",
             va="top",
         )
     for row, (name, level) in enumerate(panel.marks.items()):
