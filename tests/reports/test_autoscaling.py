@@ -173,3 +173,12 @@ def test_a_label_stays_inside_its_comment():
 def test_a_name_that_kubernetes_would_refuse_is_refused():
     with pytest.raises(InputError, match="--deployment"):
         Target('my "app"', "default")
+
+
+@pytest.mark.parametrize(("busy", "warned"), [(1.0, False), (0.5, True)])
+def test_a_limit_that_bursts_would_pass_says_so(busy, warned):
+    made = [cell(n, 100 * min(n, 32), mean_in_flight=busy * n) for n in LEVELS]
+    (finding,) = find([Source(Path("run"), made)])
+    text = to_manifests(finding, Target("gemma", "serving"))["limit.yaml"]
+    assert yaml.safe_load(text)["data"] == {"MAX_NUM_SEQS": str(round(32 * busy))}
+    assert ("Bursts above it will queue" in text) == warned

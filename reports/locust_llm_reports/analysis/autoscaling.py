@@ -35,6 +35,7 @@ class LatencyTrigger:
 class Thresholds:
     limit: int  # requests in flight on one replica
     in_flight_at_cap: float
+    fluctuates: bool  # as with arrivals or think time, so that the limit is passed in bursts
     in_flight: float
     waiting_at_cap: float
     waiting_measured: bool  # by the server; else estimated from TTFT
@@ -53,6 +54,7 @@ def derive_thresholds(curve: Curve, cap: CellSummary, replicas: int) -> Threshol
     return Thresholds(
         limit=max(1, round(in_flight)),
         in_flight_at_cap=in_flight,
+        fluctuates=total != cap.users,
         in_flight=max(0.1, round(IN_FLIGHT_SHARE * in_flight, 1)),
         waiting_at_cap=waiting,
         waiting_measured="server_waiting_mean" in cap.figures,

@@ -152,7 +152,8 @@ def _cap(finding: Finding) -> Iterator[str]:
             yield f"The cap is no higher because {_obstacle(finding, above)}."
         if finding.thresholds and finding.thresholds.limit != cap.users:
             limit = say.counted(finding.thresholds.limit, "request")
-            yield f"That is a limit of {limit} in flight on each replica."
+            bursts = " It is a mean, so bursts would queue." * finding.thresholds.fluctuates
+            yield f"That is a limit of {limit} in flight on each replica.{bursts}"
     elif reading.peak and (reading.knee or all(obstacle(cell, slo) for cell in curve.points)):
         yield f"There is no cap, because {_obstacle(finding, curve.points[0])}."
     if slo and (within := curve.at(reading.highest_within_slo)):
