@@ -36,24 +36,29 @@ def summarize_cell(run: RunData, record: CellRecord, slo: Slo | None) -> CellSum
     window = Window(record.window_start or 0.0, record.window_end or 1.0)
     slo = slo or (parse_slo(record.slo, "run.json: slo") if record.slo else None)
 
-    def summarize(profile: str, rows: pd.DataFrame, itl: pd.DataFrame) -> CellSummary:
+    def summarize(
+        profile: str, rows: pd.DataFrame, done: Successes, itl: pd.DataFrame
+    ) -> CellSummary:
         cell = CellSummary(run.manifest.label, profile, record.users, record.rate)
         cell.simulated = run.manifest.server.simulated
         cell.finite, cell.has_turns = record.finite, bool((rows["turn"] > 1).any())
         cell.slo = str(slo) if slo else None
-        _add_throughput(cell, rows, window, slo, record)
+        _add_throughput(cell, rows, done, window, slo, record)
         _add_requests(cell, rows[window.holds(floats(rows, "sent_at"))])
         _add_itl(cell, itl)
         return cell
 
-    cell = summarize(record.profile, rows, itl)
+    done = Successes.of(rows, record.open_loop)
+    cell = summarize(record.profile, rows, done, itl)
     cell.input_tokens, cell.output_tokens = record.input_tokens, record.output_tokens
-    cell.warnings = check_cell(cell, record, rows, window)
+    cell.warnings = check_cell(cell, record, rows, done, window)
     explain(cell, record, rows, run.server)
     names = sorted(rows["profile"].dropna().unique())
     for name in names if names != [record.profile] else ():
         own = rows[rows["profile"] == name]
-        part = summarize(name, own, itl[itl["profile"] == name])
+        part = summarize(
+            name, own, Successes.of(own, record.open_loop), itl[itl["profile"] == name]
+        )
         part.input_tokens = _rounded_mean(own["asked_input_tokens"])
         part.output_tokens = _rounded_mean(own["asked_output_tokens"])
         part.warnings = cell.warnings
@@ -66,9 +71,13 @@ def _rounded_mean(values: "pd.Series[float]") -> int | None:
 
 
 def _add_throughput(
-    cell: CellSummary, rows: pd.DataFrame, window: Window, slo: Slo | None, record: CellRecord
+    cell: CellSummary,
+    rows: pd.DataFrame,
+    done: Successes,
+    window: Window,
+    slo: Slo | None,
+    record: CellRecord,
 ) -> None:
-    done = Successes.of(rows, record.open_loop)
     for name, phases in (
         ("requests_per_s", [done.requests]),
         ("input_tokens_per_s", [done.inputs]),

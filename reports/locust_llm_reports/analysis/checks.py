@@ -22,7 +22,7 @@ _BEYOND_CHANCE = 1.3  # widens a 95% margin to about 99%
 
 
 def check_cell(
-    cell: CellSummary, record: CellRecord, rows: pd.DataFrame, window: Window
+    cell: CellSummary, record: CellRecord, rows: pd.DataFrame, done: Successes, window: Window
 ) -> list[CellWarning]:
     begun = rows[window.holds(floats(rows, "sent_at"))]
     succeeded = begun[begun["status"] == "ok"]
@@ -36,7 +36,7 @@ def check_cell(
         at_limit = "Requests in flight reached the limit, so some arrivals were not sent."
         warnings.append(CellWarning("overloaded", at_limit if record.overloaded else backlog))
     warnings += _thin_evidence(cell)
-    if not (record.finite or backlog) and (evidence := drift(rows, window, record.open_loop)):
+    if not (record.finite or backlog) and (evidence := drift(rows, done, window)):
         warnings.append(CellWarning("not_steady", evidence))
     if len(succeeded):
         warnings += _lengths_off_target(succeeded)
@@ -133,13 +133,13 @@ def _thin_evidence(cell: CellSummary) -> Iterator[CellWarning]:
         yield CellWarning("thin_evidence", evidence)
 
 
-def drift(rows: pd.DataFrame, window: Window, open_loop: bool) -> str:
+def drift(rows: pd.DataFrame, done: Successes, window: Window) -> str:
     """How the window's halves differ by over 10% and beyond chance, or nothing."""
     succeeded = rows.loc[rows["status"] == "ok", ["sent_at", "e2e_ms"]]
     sent, e2e_ms = floats(succeeded, "sent_at"), floats(succeeded, "e2e_ms")
     if window.holds(sent).sum() < FEWEST_REQUESTS:
         return ""
-    halves, tokens = window.split(2), Successes.of(rows, open_loop).tokens
+    halves, tokens = window.split(2), done.tokens
     rates = [tokens.rate(half) for half in halves]
     if _differ(rates, [rate_margin(tokens, half, _HALF_BATCHES) for half in halves]):
         return f"The window's halves ran at {rates[0]:,.0f} and {rates[1]:,.0f} tokens/s."

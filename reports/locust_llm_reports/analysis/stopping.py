@@ -33,9 +33,9 @@ def settled_window(
         return window.seconds >= done.requests.typical_span_s and margin <= wanted * rate
 
     window = so_far
-    if drifting := bool(drift(rows, window, open_loop)):
+    if drifting := bool(drift(rows, done, window)):
         window = so_far.split(2)[1]  # the first half becomes warm-up
-        drifting = bool(drift(rows, window, open_loop))
+        drifting = bool(drift(rows, done, window))
     # Just past capacity, a queue grows too slowly for a short window's halves to differ.
     drifting |= open_loop and keeps_slowing(rows, so_far, _CREEP)
     if spent_s >= LONGEST_S or (drifting and spent_s >= LONG_S):

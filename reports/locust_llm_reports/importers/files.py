@@ -44,10 +44,9 @@ def read_results(path: Path, choices: ColumnChoices, options: ReportOptions) -> 
     columns = choices.assign(table)
     headings = {figure: table.header[index] for figure, (index, _) in columns.items()}
     results.rows, results.failed = read_rows(table, columns, results.cautions)
-    for row in results.failed:
+    for row in (*results.rows, *results.failed):
         _add_lengths(row.figures, options)
     for row in results.rows:
-        _add_lengths(row.figures, options)
         if not row.figures.keys() & {"users", "rate"}:
             raise InputError(
                 f"{path}, line {row.line}: there is a throughput and no load. Fill in "
