@@ -19,7 +19,7 @@ test-real: .venv/installed-dev
 
 # make bench ARGS="--peers DIR --tokenizer DIR"
 bench: .venv/installed-dev
-	$(BIN)/python tests/benchmarks/bench.py $(ARGS)
+	$(BIN)/python benchmarks/bench.py $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -2,6 +2,7 @@
 FROM python:3.12-slim AS build
 WORKDIR /source
 COPY setup.cfg pyproject.toml README.md ./
+COPY core core
 COPY plugin plugin
 COPY reports reports
 COPY profiles profiles

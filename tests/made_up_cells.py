@@ -1,7 +1,7 @@
 """Cells with chosen figures, for tests of the rules that read curves."""
 
-from locust_llm_reports.analysis.summary import CellSummary
-from locust_llm_reports.analysis.warnings import CellWarning
+from locust_llm_reports.cells.summary import CellSummary
+from locust_llm_reports.cells.warnings import CellWarning
 
 
 def cell(users, tokens_per_s, *, error=0.0, invalid=False, label="model", **figures):

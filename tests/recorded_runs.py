@@ -3,10 +3,10 @@
 import random
 from collections import Counter
 
-from locust_llm_reports.runs.histogram import count_gaps
-from locust_llm_reports.runs.manifest import CellRecord, Manifest, ServerRecord, write_manifest
-from locust_llm_reports.runs.measurement import Measurement
-from locust_llm_reports.runs.writer import append_itl, append_requests
+from locust_llm_core.runfolder.histogram import count_gaps
+from locust_llm_core.runfolder.measurement import Measurement
+from locust_llm_core.runfolder.records import CellRecord, Manifest, ServerRecord, write_manifest
+from locust_llm_core.runfolder.writer import append_itl, append_requests
 
 
 class RecordedRun:

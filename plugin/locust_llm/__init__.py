@@ -4,18 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from locust_llm.harness.user import LLMUser, Reply
-    from locust_llm.workload.profile import Profile
-    from locust_llm_reports.runs.measurement import Measurement
+    from locust_llm.hooks.user import LLMUser, Reply
+    from locust_llm_core.runfolder.measurement import Measurement
+    from locust_llm_core.workload.profile import Profile
 
 __all__ = ["LLMUser", "Measurement", "Profile", "Reply"]
 
 # Loaded on first use: importing Locust patches the interpreter, which most commands must avoid.
 _HOMES = {
-    "LLMUser": "locust_llm.harness.plugin",
-    "Measurement": "locust_llm_reports.runs.measurement",
-    "Profile": "locust_llm.workload.profile",
-    "Reply": "locust_llm.harness.user",
+    "LLMUser": "locust_llm.hooks.events",
+    "Measurement": "locust_llm_core.runfolder.measurement",
+    "Profile": "locust_llm_core.workload.profile",
+    "Reply": "locust_llm.hooks.user",
 }
 
 

@@ -16,11 +16,11 @@ def load_run(folder: str | os.PathLike[str]) -> "dict[str, pd.DataFrame]":
     # Here, because the measuring process imports this package and must never load pandas.
     import pandas as pd
 
-    from locust_llm_reports.analysis.findings import find
+    from locust_llm_core.runfolder.reader import read_run
+    from locust_llm_reports.advice.results import find
+    from locust_llm_reports.formats.summaries import to_csv
     from locust_llm_reports.options import ReportOptions
-    from locust_llm_reports.render.summaries import to_csv
-    from locust_llm_reports.runs.reader import read_run
-    from locust_llm_reports.sources import load_sources
+    from locust_llm_reports.sources.loading import load_sources
 
     run = read_run(Path(folder))
     text = to_csv(find(load_sources([run.folder], ReportOptions())))

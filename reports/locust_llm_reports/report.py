@@ -7,20 +7,20 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from locust_llm_reports.analysis.comparison import compare
-from locust_llm_reports.analysis.findings import Finding, Source, find
-from locust_llm_reports.analysis.regressions import Gate, check_gate
-from locust_llm_reports.errors import InputError, did_you_mean
+from locust_llm_core.errors import InputError, did_you_mean
+from locust_llm_core.runfolder.records import MANIFEST_FILE
+from locust_llm_reports.advice.comparison import compare
+from locust_llm_reports.advice.regressions import Gate, check_gate
+from locust_llm_reports.advice.results import Finding, Source, find
+from locust_llm_reports.content.document import Document, Report
+from locust_llm_reports.content.outline import outline
+from locust_llm_reports.content.wording import file_names
+from locust_llm_reports.formats import summaries
+from locust_llm_reports.formats.html import to_html
+from locust_llm_reports.formats.manifests import Target, to_manifests
+from locust_llm_reports.formats.markdown import to_markdown
 from locust_llm_reports.options import ReportOptions
-from locust_llm_reports.render import summaries
-from locust_llm_reports.render.document import Document, Report
-from locust_llm_reports.render.html import to_html
-from locust_llm_reports.render.manifests import Target, to_manifests
-from locust_llm_reports.render.markdown import to_markdown
-from locust_llm_reports.render.outline import outline
-from locust_llm_reports.render.wording import file_names
-from locust_llm_reports.runs.manifest import MANIFEST_FILE
-from locust_llm_reports.sources import load_sources, parse_share
+from locust_llm_reports.sources.loading import load_sources, parse_share
 
 __all__ = ["Report", "ReportOptions", "write_report"]
 
@@ -97,7 +97,7 @@ def _write(folder: Path, texts: dict[str, str], document: Document) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8", "replace")
     for chart in document.charts:
-        from locust_llm_reports.render.plots import draw
+        from locust_llm_reports.formats.plots import draw
 
         (folder / chart.path).parent.mkdir(exist_ok=True)
         draw(chart, folder / chart.path)

@@ -14,7 +14,7 @@ import msgspec  # noqa: E402
 from locust_llm.client.exchange import Exchange  # noqa: E402
 from locust_llm.client.pool import Pool  # noqa: E402
 from locust_llm.client.target import Target  # noqa: E402
-from locust_llm.workload.request import Request  # noqa: E402
+from locust_llm_core.workload.request import Request  # noqa: E402
 
 
 def send(name, host, transport, timeout_s=20, times=1, pause_s=0, endpoint="chat", ca_pem=None):

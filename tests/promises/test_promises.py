@@ -14,9 +14,10 @@ import locust_llm_reports
 
 FORMATS = sorted(Path(__file__).parent.glob("format-*"))
 PACKAGES = {
+    "core": "",
     "plugin": "",
     "reports": "",
-    "profiles": "locust_llm/profiles/",
+    "profiles": "locust_llm_core/profiles/",
     "locustfiles": "locust_llm/locustfiles/",
 }
 

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from locust_llm_reports.analysis.comparison import compare
-from locust_llm_reports.analysis.findings import find
-from locust_llm_reports.analysis.regressions import check_gate
-from locust_llm_reports.errors import InputError
-from locust_llm_reports.importers.headings import meaning_of
+from locust_llm_core.errors import InputError
+from locust_llm_reports.advice.comparison import compare
+from locust_llm_reports.advice.regressions import check_gate
+from locust_llm_reports.advice.results import find
 from locust_llm_reports.options import ReportOptions
-from locust_llm_reports.sources import load_sources
+from locust_llm_reports.sources.imported.headings import meaning_of
+from locust_llm_reports.sources.loading import load_sources
 
 SWEEP = """concurrency,avg_ttft_s,prefill_tps
 1,0.25,4000.5

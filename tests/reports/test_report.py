@@ -8,12 +8,12 @@ from markdown_it import MarkdownIt
 from processes import locust_llm, read_csv, read_json
 from recorded_runs import RecordedRun
 
-from locust_llm_reports.errors import InputError
-from locust_llm_reports.render import plots
-from locust_llm_reports.render.document import Answer
-from locust_llm_reports.render.terminal import print_report
+from locust_llm_core.errors import InputError
+from locust_llm_core.runfolder.server_samples import ServerSample, append_server_samples
+from locust_llm_reports.content.document import Answer
+from locust_llm_reports.formats import plots
+from locust_llm_reports.formats.terminal import print_report
 from locust_llm_reports.report import ReportOptions, write_report
-from locust_llm_reports.runs.server_samples import ServerSample, append_server_samples
 
 HOSTILE = '=1+1 <script>alert(1)</script> | [x](http://e.test) *b* $x_$ \x1b[31m"\nkind: Pod'
 

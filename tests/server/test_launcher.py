@@ -9,7 +9,7 @@ import requests
 from processes import BIN, free_port, wait_until
 
 from locust_llm.server.launcher import launched, redacted, variants
-from locust_llm_reports.errors import InputError
+from locust_llm_core.errors import InputError
 
 # Echoes its arguments, ignores TERM, leaves a child that does too, and serves if given a port.
 STUBBORN = """

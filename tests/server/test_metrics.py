@@ -12,8 +12,8 @@ from processes import free_port, read_csv
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from locust_llm.server.metrics import MetricsScraper, parse_page
-from locust_llm_reports.errors import InputError
-from locust_llm_reports.runs.server_samples import append_server_samples
+from locust_llm_core.errors import InputError
+from locust_llm_core.runfolder.server_samples import append_server_samples
 
 PAGE = b"vllm:num_requests_running 3\n"
 

@@ -118,5 +118,5 @@ def test_a_login_with_no_locustfile_to_set_it_up_is_refused():
 def test_help_does_not_import_locust():
     done = run("python", "-X", "importtime", "-m", "locust_llm", "web", "--help")
     assert "--web-port" in done.stdout
-    assert "locust_llm.harness.options" in done.stderr
+    assert "locust_llm.master.options" in done.stderr
     assert "gevent" not in done.stderr

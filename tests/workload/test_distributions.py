@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from locust_llm.workload.distributions import observed, parse_distribution, shares
-from locust_llm.workload.fields import Field
+from locust_llm_core.workload.distributions import observed, parse_distribution, shares
+from locust_llm_core.workload.fields import Field
 
 LOGNORMAL = {"distribution": "lognormal", "median": 3000, "p95": 8000}
 NORMAL = {"distribution": "normal", "mean": 2000, "stddev": 300}

@@ -5,8 +5,8 @@ import importlib
 import os
 import sys
 
-from locust_llm_reports.errors import InputError
-from locust_llm_reports.version import VERSION
+from locust_llm_core.errors import InputError
+from locust_llm_core.version import VERSION
 
 # Each is a module here with add_arguments(parser) and main(arguments) -> exit code.
 COMMANDS = {

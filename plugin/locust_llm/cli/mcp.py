@@ -4,7 +4,7 @@ import argparse
 import importlib.util
 from pathlib import Path
 
-from locust_llm_reports.errors import InputError
+from locust_llm_core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise InputError(
             "This command needs the mcp extra. In the project's folder, run: pip install '.[mcp]'"
         )
-    from locust_llm.mcp_server.tools import build_server
+    from locust_llm.mcp.tools import build_server
 
     build_server(arguments.out.expanduser().absolute()).run()
     return 0

@@ -9,13 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from locust_llm.cli.simulate import add_server_arguments, read_server_arguments
-from locust_llm.simulator.accelerator import Accelerator
-from locust_llm.simulator.buckets import GAP_VARIABLE, parse_gap
-from locust_llm.simulator.padding import AS_GOOD, Estimate, Lengths, estimate, recommend, replay
-from locust_llm.simulator.scheduler import Limits
-from locust_llm_reports.analysis.transformer import find_model
-from locust_llm_reports.errors import InputError
-from locust_llm_reports.quantities import parse_count
+from locust_llm_core.errors import InputError
+from locust_llm_core.model.accelerator import Accelerator
+from locust_llm_core.model.buckets import GAP_VARIABLE, parse_gap
+from locust_llm_core.model.scheduler import Limits
+from locust_llm_core.model.transformer import find_model
+from locust_llm_core.units import parse_count
+from locust_llm_reports.advice.padding import (
+    AS_GOOD,
+    Estimate,
+    Lengths,
+    estimate,
+    recommend,
+    replay,
+)
 
 _SAMPLES = 500
 _MOST_SAMPLED_TOKENS = 20_000_000
@@ -125,9 +132,9 @@ def _advice(best: Estimate, default: Estimate) -> str:
 
 
 def _sample(source: str) -> tuple[str, list[Lengths]]:
-    from locust_llm.authoring.loading import load_workload
-    from locust_llm.workload.prompts import Calibration
-    from locust_llm.workload.script import Script
+    from locust_llm_core.workload.files.loading import load_workload
+    from locust_llm_core.workload.generator import Script
+    from locust_llm_core.workload.prompts import Calibration
 
     workload = load_workload(source)
     overheads = {part.name: len((part.system_prompt or "").split()) for part in workload.parts}
@@ -154,8 +161,8 @@ def _loads_of_run(
     arguments: argparse.Namespace, levels: list[int] | None
 ) -> tuple[list[_Load], list[str]]:
     """With the flags that set the run's lengths. Also fills in the flags that were left out."""
-    from locust_llm_reports.analysis.cells import rows_of, summarize_cell
-    from locust_llm_reports.runs.reader import read_run
+    from locust_llm_core.runfolder.reader import read_run
+    from locust_llm_reports.cells.figures import rows_of, summarize_cell
 
     run = read_run(arguments.run)
     options = run.manifest.options

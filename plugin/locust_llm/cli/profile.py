@@ -8,15 +8,15 @@ import sys
 from importlib import resources
 from pathlib import Path
 
-from locust_llm.authoring.fitting import fit_profile
-from locust_llm.authoring.loading import builtin_purposes, find_profile, load_workload
-from locust_llm.authoring.preview import preview
-from locust_llm.authoring.schema import profile_schema
-from locust_llm.authoring.yaml_file import LIMIT_BYTES
-from locust_llm.workload.fields import Field
-from locust_llm.workload.profile import parse_name
-from locust_llm_reports.errors import InputError
-from locust_llm_reports.tables import read_text
+from locust_llm_core.errors import InputError
+from locust_llm_core.tables import read_text
+from locust_llm_core.workload.fields import Field
+from locust_llm_core.workload.files.fitting import fit_profile
+from locust_llm_core.workload.files.loading import builtin_purposes, find_profile, load_workload
+from locust_llm_core.workload.files.yaml_file import LIMIT_BYTES
+from locust_llm_core.workload.preview import preview
+from locust_llm_core.workload.profile import parse_name
+from locust_llm_core.workload.schema import profile_schema
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +53,9 @@ def main(arguments: argparse.Namespace) -> int:
             if path.suffix not in (".yaml", ".yml"):
                 path = Path(f"{arguments.name}.yaml")
             name = _name(Path(arguments.name).name.removesuffix(path.suffix))
-            starter = (resources.files("locust_llm.authoring") / "starter.yaml").read_text("utf-8")
+            starter = (
+                resources.files("locust_llm_core.workload.files") / "starter.yaml"
+            ).read_text("utf-8")
             _write(path, starter.replace("NAME", json.dumps(name, ensure_ascii=False)))
         case "from":
             fitted = fit_profile(arguments.log, _name((arguments.out or arguments.log).stem))

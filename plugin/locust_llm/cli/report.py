@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from locust_llm_reports.render.terminal import print_report
+    from locust_llm_reports.formats.terminal import print_report
     from locust_llm_reports.report import write_report
 
     given = {field.name: getattr(arguments, field.name) for field in fields(ReportOptions)}

@@ -3,8 +3,8 @@
 import argparse
 import gc
 
-from locust_llm.harness.options import add_options, given_options
-from locust_llm_reports.errors import InputError
+from locust_llm.master.options import add_options, given_options
+from locust_llm_core.errors import InputError
 
 _CLUSTER_FLAGS = (
     ("--processes", "N", "worker processes to start on this machine"),
@@ -40,7 +40,7 @@ def main(arguments: argparse.Namespace) -> int:
     gc.disable()  # imports make no garbage, and looking for it takes a fifth of their time
     import locust  # noqa: F401  # first, as it patches ssl
 
-    from locust_llm.harness.errand import Errand
+    from locust_llm.hooks.run_command import Errand
 
     gc.freeze()
     gc.enable()

@@ -4,13 +4,13 @@ import argparse
 import logging
 import os
 
-from locust_llm.simulator.accelerator import Accelerator
-from locust_llm.simulator.buckets import GAP_VARIABLE, parse_gap, token_buckets
-from locust_llm.simulator.scheduler import Limits
-from locust_llm_reports.analysis import roofline
-from locust_llm_reports.analysis.transformer import PRESETS, find_model
-from locust_llm_reports.errors import InputError
-from locust_llm_reports.quantities import parse_count, parse_positive, parse_seconds
+from locust_llm_core.errors import InputError
+from locust_llm_core.model import roofline
+from locust_llm_core.model.accelerator import Accelerator
+from locust_llm_core.model.buckets import GAP_VARIABLE, parse_gap, token_buckets
+from locust_llm_core.model.scheduler import Limits
+from locust_llm_core.model.transformer import PRESETS, find_model
+from locust_llm_core.units import parse_count, parse_positive, parse_seconds
 
 _DEFAULT_MODEL = "gemma-3-12b"
 _DEFAULT_HARDWARE = "v6e-2x2"

@@ -6,8 +6,8 @@ import sys
 from importlib import resources
 from typing import Any
 
-from locust_llm.harness.options import add_options, as_flags, given_options
-from locust_llm_reports.errors import InputError
+from locust_llm.master.options import add_options, as_flags, given_options
+from locust_llm_core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def main(arguments: argparse.Namespace) -> int:
 
     locust.events.init_command_line_parser.add_listener(_set_defaults)
     locust.events.init.add_listener(_check_port)
-    locustfile = resources.files("locust_llm.harness.web") / "locustfile.py"
+    locustfile = resources.files("locust_llm.web") / "locustfile.py"
     ours = as_flags(given_options(arguments), "llm-")
     ours += [f"--llm-out={arguments.out}"] if arguments.out else []
     sys.argv = ["locust", "-f", str(locustfile), *ours, *arguments.other_flags]

@@ -2,7 +2,7 @@
 
 import argparse
 
-from locust_llm_reports.quantities import parse_count, parse_seconds
+from locust_llm_core.units import parse_count, parse_seconds
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +18,6 @@ def main(arguments: argparse.Namespace) -> int:
     patience_s = parse_seconds(arguments.max_wait, "--max-wait")
     import locust  # noqa: F401  # first, as it patches ssl
 
-    from locust_llm.harness.worker import work_for
+    from locust_llm.hooks.worker_command import work_for
 
     return work_for(arguments.master_host, port, patience_s, arguments.tied_to_stdin)

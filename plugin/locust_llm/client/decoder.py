@@ -13,8 +13,8 @@ from msgspec import UNSET
 
 from locust_llm.client.events import EVENT_LIMIT_BYTES, EventSplitter, TooLargeError
 from locust_llm.client.frames import NOT_A_FRAME, Choice, Delta, Usage, decode_frame, message_in
-from locust_llm_reports.runs.histogram import count_gaps
-from locust_llm_reports.runs.measurement import Status
+from locust_llm_core.runfolder.histogram import count_gaps
+from locust_llm_core.runfolder.measurement import Status
 
 _ERROR_BODY_LIMIT_BYTES = 65536
 _TIMES_KEPT = 4096

@@ -4,9 +4,9 @@ from time import monotonic
 
 from locust_llm.client.decoder import ReplyDecoder
 from locust_llm.client.frames import Usage
-from locust_llm.workload.request import Request
-from locust_llm_reports.runs.measurement import Measurement
-from locust_llm_reports.runs.writer import one_line
+from locust_llm_core.runfolder.measurement import Measurement
+from locust_llm_core.runfolder.writer import one_line
+from locust_llm_core.workload.request import Request
 
 _MESSAGE_LIMIT = 300
 _CHARACTERS_PER_TOKEN = 4

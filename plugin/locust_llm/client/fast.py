@@ -10,12 +10,12 @@ import msgspec
 from gevent.event import Event
 
 from locust_llm.client.exchange import Exchange
+from locust_llm.client.first_token_poll import BEHIND_S, LOOKOUT
 from locust_llm.client.lag import LagMonitor
-from locust_llm.client.lookout import BEHIND_S, LOOKOUT
+from locust_llm.client.stamped_socket import Wire
 from locust_llm.client.target import PATHS, Target, address_of, tls_context
 from locust_llm.client.transport import LINGER_S, UnansweredError
-from locust_llm.client.wire import Wire
-from locust_llm_reports.version import VERSION
+from locust_llm_core.version import VERSION
 
 _HEADER_LIMIT_BYTES = 128 * 1024
 _READ, _WRITE = 1, 2

@@ -9,8 +9,8 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
-from locust_llm.workload.request import Request
-from locust_llm_reports.errors import InputError
+from locust_llm_core.errors import InputError
+from locust_llm_core.workload.request import Request
 
 PATHS = {"chat": "/chat/completions", "completions": "/completions"}
 

@@ -1,1 +1,1 @@
-"""The server under test: its metrics and its process."""
+"""The server under test: preflight, metrics, liveness and launching. It runs on the master."""

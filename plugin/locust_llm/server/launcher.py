@@ -15,8 +15,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from locust_llm.server.variants import Variant, hide, redacted, secrets_in, variants
-from locust_llm_reports.errors import InputError
-from locust_llm_reports.runs.writer import one_line
+from locust_llm_core.errors import InputError
+from locust_llm_core.runfolder.writer import one_line
 
 __all__ = ["LaunchedServer", "Variant", "launched", "redacted", "variants"]
 
@@ -88,7 +88,7 @@ def launched(
     }
     # In a session of its own, so that Ctrl-C reaches only us, and finished work is saved first.
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "locust_llm.server.keeper"],
+        [sys.executable, "-P", "-m", "locust_llm.server.supervisor"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 
 import gevent
 
-from locust_llm_reports.errors import InputError
-from locust_llm_reports.runs.server_samples import ServerSample
+from locust_llm_core.errors import InputError
+from locust_llm_core.runfolder.server_samples import ServerSample
 
 # Each column's metric, under its newest name first.
 _NAMES = {

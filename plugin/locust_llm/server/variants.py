@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from locust_llm_reports.errors import InputError
-from locust_llm_reports.quantities import parse_count
+from locust_llm_core.errors import InputError
+from locust_llm_core.units import parse_count
 
 HIDDEN = "***"
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"

@@ -11,12 +11,12 @@ from aiohttp import HttpVersion11, web
 from aiohttp.typedefs import Handler
 from prometheus_client import generate_latest
 
-from locust_llm.simulator import wire
+from locust_llm.simulator import openai_format as wire
 from locust_llm.simulator.engine import Engine
-from locust_llm.simulator.prefix_cache import block_hashes
-from locust_llm.simulator.scheduler import Request
-from locust_llm.simulator.statistics import Statistics
-from locust_llm_reports.version import VERSION
+from locust_llm.simulator.metrics_page import Statistics
+from locust_llm_core.model.prefix_cache import block_hashes
+from locust_llm_core.model.scheduler import Request
+from locust_llm_core.version import VERSION
 
 _LARGEST_BODY_BYTES = 32 * 2**20
 _DEFAULT_MAX_TOKENS = 16

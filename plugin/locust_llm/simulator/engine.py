@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from locust_llm.simulator.accelerator import Accelerator
-from locust_llm.simulator.buckets import padded
-from locust_llm.simulator.scheduler import Request, Scheduler, Step
-from locust_llm.simulator.statistics import Statistics
+from locust_llm.simulator.metrics_page import Statistics
+from locust_llm_core.model.accelerator import Accelerator
+from locust_llm_core.model.buckets import padded
+from locust_llm_core.model.scheduler import Request, Scheduler, Step
 
 # Past this rate, frames carry several tokens. A reply's first and last are never held back.
 _FRAMES_PER_S, _SCALED_FRAMES_PER_S = 8000, 2000

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from locust_llm.simulator.accelerator import Accelerator
 from locust_llm.simulator.api import Api
 from locust_llm.simulator.engine import Engine
-from locust_llm.simulator.scheduler import Limits, Scheduler
-from locust_llm.simulator.statistics import Statistics
-from locust_llm_reports.errors import InputError
+from locust_llm.simulator.metrics_page import Statistics
+from locust_llm_core.errors import InputError
+from locust_llm_core.model.accelerator import Accelerator
+from locust_llm_core.model.scheduler import Limits, Scheduler
 
 _BACKLOG = 4096
 

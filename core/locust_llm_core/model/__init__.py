@@ -1,0 +1,1 @@
+"""Inference servers in virtual time: the scheduler, step times and the replay."""

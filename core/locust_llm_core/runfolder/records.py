@@ -1,0 +1,104 @@
+"""run.json: what was asked for, and what became of each cell. Times are Unix seconds."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from locust_llm_core.errors import InputError
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "run.json"
+
+
+class CellRecord(msgspec.Struct, kw_only=True):
+    """One attempt at one profile, load level and input length."""
+
+    cell: int
+    attempt: int = 1
+    profile: str
+    users: int | None = None
+    rate: float | None = None
+    input_tokens: int | None = None  # as asked for; the mean of a distribution
+    output_tokens: int | None = None
+    slo: str | None = None  # the profile's own
+    finite: bool = False  # all at once or a trace: measured from first send to last finish
+    state: Literal["running", "finished", "abandoned"] = "running"
+    started_at: float = 0.0
+    window_start: float | None = None
+    window_end: float | None = None
+    workers: int = 1
+    dataset_rows_used: int = 0  # by this profile so far, so that a resumed run repeats none
+    rows: int = 0  # written to requests.csv
+    overloaded: bool = False  # an open loop reached its limit of requests in flight
+    users_alive: float = 1.0  # the mean share of the users that were running in the window
+    loop_lag_max_ms: float = 0.0
+    resent: int = 0
+    faults: list[str] = []  # the generator's own: a lost worker, a task that raised
+
+    @property
+    def open_loop(self) -> bool:
+        """Whether arrivals go on, however slow the server is."""
+        return self.users is None and not self.finite
+
+
+class ServerRecord(msgspec.Struct, kw_only=True):
+    host: str = ""
+    model: str = ""
+    version: str | None = None
+    context_tokens: int | None = None
+    simulated: bool = False
+    time_scale: float = 1.0  # a simulator's clock runs this many times faster than real time
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    state: Literal["running", "finished", "interrupted", "failed"] = "running"
+    label: str
+    started_at: float = 0.0
+    seed: int = 0
+    command: list[str] = []  # the words that reproduce the run
+    options: dict[str, Any] = {}  # by flag name with underscores, as typed: slo, replicas, ...
+    profiles: list[dict[str, Any]] = []  # resolved, without the text of their datasets
+    versions: dict[str, str] = {}
+    server: ServerRecord = msgspec.field(default_factory=ServerRecord)
+    clock_source: Literal["kernel", "monotonic"] = "kernel"
+    notes: list[str] = []  # sentences for the reader: skipped lengths, dropped fields
+    cells: list[CellRecord] = []
+
+    @property
+    def resumable(self) -> bool:
+        """Under `locust`, the profile or the load may have been the locustfile's, and not saved."""
+        saved = self.options.keys()
+        whole = "profile" in saved and "hold" not in saved and bool(saved & {"users", "rate"})
+        return whole or self.command[:1] != ["locust"]
+
+    @property
+    def finished_cells(self) -> list[CellRecord]:
+        return [record for record in self.cells if record.state == "finished"]
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST_FILE
+    try:
+        fields = msgspec.json.decode(path.read_text("utf-8-sig"), type=dict[str, Any])
+        if isinstance(version := fields.get("format_version"), int) and version > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format {version}, and this locust-llm reads up to {FORMAT_VERSION}. "
+                "Upgrade locust-llm."
+            )
+        return msgspec.convert(fields, Manifest)
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"{folder} is not a run folder: it has no {MANIFEST_FILE}. "
+            "Name a folder that `locust-llm run` wrote."
+        ) from None
+    except (OSError, UnicodeError, msgspec.DecodeError) as error:
+        raise InputError(f"{path} cannot be read: {error}. Restore it from a copy.") from None
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Replaces the file in one step, so that a crash leaves the old one whole."""
+    draft = folder / f".{MANIFEST_FILE}.new"
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    draft.replace(folder / MANIFEST_FILE)

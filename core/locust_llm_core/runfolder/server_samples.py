@@ -1,0 +1,40 @@
+"""server.csv: each replica's own metrics, about once a second."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from locust_llm_core.runfolder.writer import append_rows
+
+SERVER_FILE = "server.csv"
+
+
+class ServerSample(msgspec.Struct, kw_only=True):
+    """A row of server.csv. What the server does not publish is None."""
+
+    at: float  # Unix seconds, on the same clock as sent_at
+    replica: str
+    scrape_s: float = 0.0  # the page was made at some moment this long around `at`
+    running: float | None = None
+    waiting: float | None = None
+    kv_usage: float | None = None  # 0 to 1
+    # The rest count up from the server's start.
+    input_tokens: float | None = None
+    output_tokens: float | None = None
+    cached_tokens: float | None = None
+    preemptions: float | None = None
+    finished: float | None = None  # requests, however they ended
+    queue_s: float | None = None  # this and the next are summed over the finished requests
+    prefill_s: float | None = None
+    late_s: float | None = None  # a simulator's own delay
+
+
+COLUMNS = ServerSample.__struct_fields__
+GAUGES = COLUMNS[COLUMNS.index("running") : COLUMNS.index("input_tokens")]
+COUNTERS = COLUMNS[COLUMNS.index("input_tokens") :]
+
+
+def append_server_samples(folder: Path, samples: Iterable[ServerSample]) -> None:
+    if rows := [msgspec.structs.astuple(sample) for sample in samples]:
+        append_rows(folder / SERVER_FILE, COLUMNS, rows)

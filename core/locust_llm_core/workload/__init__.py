@@ -1,0 +1,1 @@
+"""What to send and when. Only files/ does any I/O."""

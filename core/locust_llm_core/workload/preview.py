@@ -1,0 +1,116 @@
+"""What a workload will send, as plain text, worked out with no server."""
+
+import json
+import math
+from collections import Counter
+from typing import Any
+
+from locust_llm_core.workload.distributions import Distribution, bin_name, observed
+from locust_llm_core.workload.generator import Script
+from locust_llm_core.workload.prompts import CANDIDATE_WORDS, Calibration, check_fits
+from locust_llm_core.workload.workload import Part, Workload
+
+_BARS = 10
+_BAR_WIDTH = 40
+_SHOWN_CHARACTERS = 160
+_SHOWN_ITEMS = 8
+
+
+def preview(workload: Workload) -> str:
+    # No template is shorter than none: what does not fit here fits no server.
+    overheads = {p.name: 1 + len((p.system_prompt or "").split()) for p in workload.parts}
+    calibration = Calibration(list(CANDIDATE_WORDS), overheads)
+    check_fits(workload, calibration)
+    lines = [f"{workload.name} is valid.", f"Arrivals under --rate: {_arrivals(workload)}"]
+    if workload.slo:
+        lines.append(f"SLO: {workload.slo}")
+    for part in workload.parts:
+        if len(workload.parts) > 1:
+            lines += ["", f"== {part.name}: {part.share:.1%} of conversations"]
+        lines += ["", *_lengths(part), *_sample(part, calibration)]
+    return "\n".join(lines)
+
+
+def _arrivals(workload: Workload) -> str:
+    if trace := workload.trace:
+        return (
+            f"a trace of {len(trace.at_s):,} requests over {trace.at_s[-1]:,.1f} s; "
+            f"--rate {workload.trace_rate:.4g} is its own speed"
+        )
+    return f"gamma, cv {workload.cv:g}" if workload.process == "gamma" else workload.process
+
+
+def _lengths(part: Part) -> list[str]:
+    if part.input_tokens:
+        lines = _distribution("Input tokens", part.input_tokens)
+    else:
+        sizes = [sum(len(str(m.get("content"))) for m in row.messages) for row in part.rows]
+        distinct = len({repr(row.messages) for row in part.rows})
+        lines = [f"Dataset: {len(sizes):,} rows, {distinct:,} of them different."]
+        lines += _distribution("Prompt characters", observed(sizes))
+    if part.prefix_tokens:
+        lines.append(f"Shared prefixes: {part.prefix_count:,} of {part.prefix_tokens:,} tokens")
+    if part.output_tokens:
+        lines += _distribution("Output tokens", part.output_tokens)
+    elif own := [row.output_tokens for row in part.rows if row.output_tokens]:
+        lines += _distribution(f"Output tokens of {len(own):,} rows", observed(own))
+    else:
+        lines.append("Output tokens: until the model stops")
+    if part.turns:
+        lines += _distribution("Turns", part.turns)
+    low, high = part.think_range_s
+    if high:
+        lines.append(f"Think time: {low:g} s" + f" to {high:g} s" * (high > low))
+    if part.synthetic:
+        lines.append(f"Context needed: {part.longest_request:,} tokens")
+    return lines
+
+
+def _distribution(title: str, distribution: Distribution) -> list[str]:
+    low, median, p95, high = map(distribution.quantile, (0, 0.5, 0.95, 1))
+    values = distribution.spread()
+    if low == high:
+        return [f"{title}: {low:,}"]
+    lines = [
+        f"{title}: min {low:,}, median {median:,}, mean {sum(values) / len(values):,.0f}, "
+        f"p95 {p95:,}, max {high:,}"
+    ]
+    step = math.ceil((high - low + 1) / _BARS)
+    counts = Counter((value - low) // step for value in values)
+    for index, first in enumerate(range(low, high + 1, step)):
+        bar = "#" * math.ceil(_BAR_WIDTH * counts[index] / max(counts.values()))
+        name = bin_name(first, min(high, first + step - 1))
+        lines.append(f"  {name:>13} {counts[index] / len(values):6.1%} {bar}".rstrip())
+    return lines
+
+
+def _sample(part: Part, calibration: Calibration) -> list[str]:
+    alone = Workload(name=part.name, parts=[part])
+    script = Script(alone, calibration, seed=0, run_key="", cell=0, worker=0, workers=1)
+    request = next(script.conversation())
+    body = dict(request.body)
+    if request.max_tokens:
+        body["max_tokens"] = request.max_tokens
+    if request.ignore_eos:
+        body["ignore_eos"] = True
+    path = "/v1/chat/completions" if request.endpoint == "chat" else "/v1/completions"
+    return [
+        f"\nSample request: POST {path}",
+        *(f"{name}: (not shown)" for name in request.headers),
+        _printable(json.dumps(_shortened(body), indent=2, ensure_ascii=False)),
+    ]
+
+
+def _shortened(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _shortened(item) for key, item in value.items()}
+    if isinstance(value, list):
+        rest = [f"... ({len(value):,} items)"] * (len(value) > _SHOWN_ITEMS)
+        return [*map(_shortened, value[:_SHOWN_ITEMS]), *rest]
+    if isinstance(value, str) and len(value) > _SHOWN_CHARACTERS:
+        return f"{value[:_SHOWN_CHARACTERS]}... ({len(value):,} characters)"
+    return value
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

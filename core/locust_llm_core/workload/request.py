@@ -1,0 +1,111 @@
+"""One request, as the client is to send it, and the checks on what a profile may add to it."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from locust_llm_core.workload.fields import Field
+
+Endpoint = Literal["chat", "completions"]
+
+SAMPLING_RANGES = {
+    "temperature": (0, 100),
+    "top_p": (1e-9, 1),
+    "min_p": (0, 1),
+    "presence_penalty": (-2, 2),
+    "frequency_penalty": (-2, 2),
+    "repetition_penalty": (1e-9, 100),
+}
+SAMPLING_COUNTS = {"top_k": (-1, 10_000_000), "seed": (0, 2**53)}
+OWNED_BODY_FIELDS = {
+    "model": "Use --model.",
+    "ignore_eos": "Use the profile's own ignore_eos field.",
+    "n": "A request is measured as one reply: add users instead.",
+    **dict.fromkeys(("stream", "stream_options"), "Every request streams, with usage."),
+    **dict.fromkeys(("messages", "prompt"), "Use system_prompt or dataset."),
+    **dict.fromkeys(("max_tokens", "max_completion_tokens", "min_tokens"), "Use output_tokens."),
+}
+_OWNED_HEADERS = re.compile(
+    r"accept(-encoding)?|authorization|connection|content-(encoding|length|type)|expect|host"
+    r"|te|transfer-encoding|upgrade|x-request-id"
+)
+_DEEPEST_BODY = 32
+
+
+class Request(msgspec.Struct, kw_only=True):
+    """The client adds model, stream, stream_options, max_tokens and ignore_eos to the body."""
+
+    profile: str
+    endpoint: Endpoint = "chat"
+    body: dict[str, Any]
+    max_tokens: int | None = None
+    ignore_eos: bool = True
+    headers: dict[str, str] = {}
+    turn: int = 1
+    asked_input_tokens: int | None = None  # None where it cannot be known exactly
+    cacheable_tokens: int | None = None  # repeated on purpose: template, prefix, earlier turns
+    repeated: bool = False  # the dataset has wrapped around
+    think_s: float = 0.0  # the pause after this request
+    needs_text: bool = False  # the next turn carries this reply
+
+
+def parse_body(sampling: Field | None, extra_body: Field | None) -> dict[str, Any]:
+    body: dict[str, Any] = {}
+    if sampling:
+        for name, field in sampling.fields([*SAMPLING_RANGES, *SAMPLING_COUNTS]).items():
+            if name in SAMPLING_RANGES:
+                body[name] = field.number(*SAMPLING_RANGES[name])
+            else:
+                low, high = SAMPLING_COUNTS[name]
+                body[name] = field.count(high, low)
+    if extra_body:
+        for name, field in extra_body.pairs().items():
+            if name in OWNED_BODY_FIELDS:
+                raise field.error(f"locust-llm sets this field. {OWNED_BODY_FIELDS[name]}")
+            if name in body:
+                raise field.error("is under sampling too. Keep one.")
+        body |= _json_value(extra_body)
+    return body
+
+
+def _json_value(field: Field) -> Any:
+    if len(field.path) > _DEEPEST_BODY:
+        raise field.error(f"is nested past the limit of {_DEEPEST_BODY} levels.")
+    match field.value:
+        case Mapping():
+            return {
+                _json_value(field.child(key, key)): _json_value(child)
+                for key, child in field.pairs().items()
+            }
+        case list() | tuple():
+            return [_json_value(item) for item in field.items()] if field.value else []
+        case None | "":
+            return field.value
+        case str():
+            return field.text()
+        case int() if abs(field.value) < 2**63:
+            return field.value
+        case float() if math.isfinite(field.value):
+            return float(field.value)
+    raise field.error("cannot be sent as JSON. Use text, finite numbers, lists and mappings.")
+
+
+def parse_headers(field: Field) -> dict[str, str]:
+    """No message shows a value, which may be a secret."""
+    headers: dict[str, str] = {}
+    for name, child in field.pairs().items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise child.error("is not a header's name. Use letters, digits and hyphens.")
+        if _OWNED_HEADERS.fullmatch(name.lower()):
+            key_hint = " The key comes from OPENAI_API_KEY." * (name.lower() == "authorization")
+            raise child.error(f"locust-llm sets this header. Remove it.{key_hint}")
+        if name.lower() in map(str.lower, headers):
+            raise child.error("is set twice, as letter case does not count. Keep one.")
+        value = str(child.value) if type(child.value) is int else child.text().strip()
+        if not (value.isascii() and value.isprintable()):
+            raise child.error("a header's value must be one line of ASCII text.")
+        headers[name] = value
+    return headers

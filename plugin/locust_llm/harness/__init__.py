@@ -1,1 +1,0 @@
-"""Locust glue: users, options, the sweep and its recording."""

@@ -1,0 +1,233 @@
+"""The master's view of its workers: who they are, what their clocks say, and how they are doing."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+import gevent
+from locust.env import Environment
+from locust.runners import STATE_MISSING, STATE_RUNNING, MasterRunner
+from msgspec.structs import replace
+
+from locust_llm.client.target import Target
+from locust_llm.hooks.user import LLMUser
+from locust_llm.worker import protocol as messages
+from locust_llm.worker.protocol import Begin, Brief, Halt, Tick
+from locust_llm_core.errors import InputError
+from locust_llm_core.runfolder.writer import one_line
+from locust_llm_core.version import VERSION
+
+_CLOCK_ROUNDS = 4
+_ANSWER_S = 10.0  # past the time in which Locust marks a dead worker as missing
+_STALL_MS = 2000
+_SPARE_FILES = 64
+_AT_ONCE = 1e6  # users a second: the stagger, not Locust's ramp, spreads their starts
+
+
+@dataclass
+class Member:
+    name: str
+    index: int
+    clock_offset_s: float
+    brief: Brief | None = None
+    tick: Tick | None = None  # its latest in this cell, from before any halt
+    heard_at: float = 0.0
+    trouble: str = ""
+
+
+class Fleet:
+    """In a single process, the one member is the process itself."""
+
+    def __init__(self, environment: Environment) -> None:
+        assert environment.runner
+        self._environment, self._runner = environment, environment.runner
+        self._master = self._runner if isinstance(self._runner, MasterRunner) else None
+        self._epoch_s = time.time() - monotonic()
+        self.members: dict[str, Member] = {}
+        self.on_tick: Callable[[Tick], None] = lambda _: None
+        self._cell = (0, 0)
+        self._number = 0
+        self._hellos: dict[str, tuple[float, dict[str, Any]]] = {}
+        self._halts: dict[str, int] = {}
+        self._rows_seen: dict[str, int] = {}
+        self._refused: set[str] = set()
+        self._runner.register_message(messages.HELLO_REPLY, self._on_hello_reply)
+        self._runner.register_message(messages.TICK, self._on_tick)
+
+    def now(self) -> float:
+        """The run's clock: Unix seconds that no clock step moves."""
+        return self._epoch_s + monotonic()
+
+    def reset_clock(self) -> None:
+        self._epoch_s = time.time() - monotonic()
+
+    @property
+    def ticks(self) -> list[Tick]:
+        """Each member's latest, or nothing until all have been heard."""
+        ticks = [member.tick for member in self.members.values() if member.tick]
+        return ticks if len(ticks) == len(self.members) else []
+
+    @property
+    def users_asked(self) -> int:
+        return self._runner.target_user_count
+
+    def spawned(self) -> bool:
+        return self._runner.state == STATE_RUNNING
+
+    def llm_users_asked(self) -> int:
+        classes, counts = self._runner.user_classes_by_name, self._runner.target_user_classes_count
+        others = [count for name, count in counts.items() if not issubclass(classes[name], LLMUser)]
+        return self.users_asked - sum(others)
+
+    def present(self) -> set[str]:
+        if not self._master:
+            return {"local"}
+        nodes = self._master.clients.values()
+        return {node.id for node in nodes if node.state != STATE_MISSING} - self._refused
+
+    def roll_call(self, target: Target, connections: int) -> list[str]:
+        """Finds the members and their clocks. Returns why any worker was turned away."""
+        best: dict[str, tuple[float, float, dict[str, Any]]] = {}
+        refusals = []
+        for _ in range(_CLOCK_ROUNDS):
+            self._number += 1
+            self._hellos, asked, sent_at = {}, self.present(), self.now()
+            hello = {"number": self._number, "key_variable": target.api_key_env}
+            for _ in range(int(_ANSWER_S)):  # a worker that has just come may not listen yet
+                for node in (asked & self.present()) - self._hellos.keys():
+                    self._runner.send_message(messages.HELLO, hello, node)
+                self._await(asked, lambda node: node in self._hellos, 1.0)
+            for node in asked & self.present():
+                heard_at, reply = self._hellos.get(node, (0.0, {}))
+                if objection := self._objection(reply, target):
+                    refusals.append(self._refuse(node, objection))
+                elif node not in best or heard_at - sent_at < best[node][0]:
+                    offset_s = (sent_at + heard_at) / 2 - reply["clock"]
+                    best[node] = (heard_at - sent_at, offset_s, reply)
+        earlier, self.members = self.members, {}
+        for node in sorted(best.keys() & self.present()):
+            _, offset_s, reply = best[node]
+            member = Member(self._name(node), self._index(node), offset_s)
+            if not self._master:
+                member.clock_offset_s = self._epoch_s
+            member.brief = earlier[node].brief if node in earlier else None
+            self.members[node] = member
+            _check_open_files(member, reply["open_files"], math.ceil(connections / len(best)))
+        return refusals
+
+    def begin(self, brief: Brief, order: Begin) -> None:
+        self._cell = (order.cell, order.attempt)
+        for node, member in self.members.items():
+            if member.brief is not brief:
+                self._runner.send_message(messages.ORDER, messages.encoded(brief), node)
+                member.brief = brief
+        starts_at = self.now() + (0.25 if self._master else 0.02)
+        for rank, (node, member) in enumerate(self.members.items()):
+            own = replace(order, worker=member.index, rank=rank, workers=len(self.members))
+            own.clock_offset_s, own.starts_at = member.clock_offset_s, starts_at
+            own.max_in_flight = math.ceil(order.max_in_flight / len(self.members))
+            member.heard_at = monotonic()
+            self._runner.send_message(messages.ORDER, messages.encoded(own), node)
+
+    def halt(self, grace_s: float = 0.0, *, last: bool = False) -> None:
+        """Returns once every worker's rows are in."""
+        self._number += 1
+        order = Halt(self._number, grace_s, last)
+        self._runner.send_message(messages.ORDER, messages.encoded(order))
+        self._await(
+            set(self.members),
+            lambda node: self._halts.get(node) == order.number,
+            grace_s + _ANSWER_S,
+        )
+
+    def disband(self) -> None:
+        self.members, self.on_tick = {}, lambda _: None
+
+    def set_users(self, users: int) -> None:
+        """Through Locust's own runner. Passing through zero, not stopping, keeps its UI calm."""
+        if self.present():
+            self._runner.start(users, _AT_ONCE)
+        if spawning := self._runner.spawning_greenlet:
+            spawning.join()
+
+    def trouble(self) -> str:
+        """What has happened to a worker since the cell began, if anything has."""
+        present = self.present()
+        for node, member in self.members.items():
+            if member.trouble:
+                return f"{member.name} {member.trouble}."
+            if node not in present or (self._master and monotonic() - member.heard_at > _ANSWER_S):
+                return f"{member.name} died or stalled."
+        for node in present - self.members.keys():
+            return f"{self._name(node)} joined in mid-cell."
+        return ""
+
+    def _on_hello_reply(self, msg: Any, **_: Any) -> None:
+        if msg.data.get("number") == self._number:
+            self._hellos[msg.node_id] = (self.now(), msg.data)
+
+    def _on_tick(self, msg: Any, **_: Any) -> None:
+        node = msg.node_id
+        if node in self._refused:
+            return
+        tick = messages.decode_tick(msg.data["body"])
+        lost = tick.rows_so_far - self._rows_seen.get(node, 0) - len(tick.rows)
+        self._rows_seen[node] = tick.rows_so_far
+        if (member := self.members.get(node)) and (tick.cell, tick.attempt) == self._cell:
+            member.heard_at = monotonic()
+            if lost:
+                member.trouble = f"sent {lost:,} rows that never arrived"
+            elif tick.state == "halted":
+                member.trouble = "stopped in mid-cell"
+            elif self._master and member.tick and tick.lag_ms > _STALL_MS:
+                member.trouble = f"stalled for {tick.lag_ms / 1e3:.0f} s"
+            else:
+                member.tick = tick
+        self.on_tick(tick)
+        self._halts[node] = tick.halt_number
+
+    def _await(self, nodes: set[str], answered: Callable[[str], bool], seconds: float) -> None:
+        give_up_at = monotonic() + seconds
+        while monotonic() < give_up_at and not all(map(answered, nodes & self.present())):
+            gevent.sleep(0.002)
+
+    def _objection(self, reply: dict[str, Any], target: Target) -> str:
+        if not reply:
+            return "does not answer as locust-llm. Start it with `locust-llm worker`"
+        if reply.get("version") != VERSION:
+            theirs = one_line(str(reply.get("version")))[:40]
+            return f"runs locust-llm {theirs} and the master {VERSION}. Install the same on both"
+        if lacking := self._environment.user_classes_by_name.keys() - set(reply["user_classes"]):
+            return f"has no user class {min(lacking)}. Start it with the master's locustfile"
+        if target.api_key and not reply["has_key"]:
+            return f"has no key, and keys are never sent to workers. Set {target.api_key_env} there"
+        return ""
+
+    def _refuse(self, node: str, objection: str) -> str:
+        assert self._master
+        reason = f"{self._name(node)} was refused: it {objection}."
+        self._master.send_message(messages.REFUSAL, {"reason": reason}, node)
+        self._master.send_message("quit", None, node)
+        self._await({node}, lambda _: False, _ANSWER_S)  # until Locust has dropped it
+        self._refused.add(node)
+        return reason
+
+    def _index(self, node: str) -> int:
+        return int(self._master.get_worker_index(node)) if self._master else 0
+
+    def _name(self, node: str) -> str:
+        if not self._master:
+            return "The generator"
+        return f"Worker {self._index(node)} ({one_line(node.rpartition('_')[0])})"
+
+
+def _check_open_files(member: Member, limit: int, connections: int) -> None:
+    if (needed := connections + _SPARE_FILES) > limit:
+        raise InputError(
+            f"{member.name} may open {limit:,} files, and this load needs {needed:,}. Raise the "
+            f"hard limit (`ulimit -n {needed}` as root, or nofile in /etc/security/limits.conf), "
+            "add --processes, or lower --users or --max-in-flight."
+        )

@@ -1,0 +1,84 @@
+"""Preflight for a whole run: all that must be known, and true, before any load."""
+
+import contextlib
+import platform
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import locust
+from msgspec.structs import replace
+
+from locust_llm.client.target import Target
+from locust_llm.master.plan import Subject, within_context
+from locust_llm.master.settings import Settings
+from locust_llm.server.discovery import Inquiry
+from locust_llm.server.probes import Prober
+from locust_llm.worker.protocol import Brief
+from locust_llm_core.errors import InputError
+from locust_llm_core.runfolder.records import Manifest
+from locust_llm_core.version import VERSION
+from locust_llm_core.workload.prompts import LEAD_WORD, check_fits, probe_request, user_message
+from locust_llm_core.workload.request import Request
+
+
+@dataclass(frozen=True)
+class Preparation:
+    target: Target
+    briefs: dict[Subject, Brief]
+    probe: Request  # one that the server is known to answer
+    manifest: Manifest
+
+
+def prepare(settings: Settings, subjects: Sequence[Subject]) -> Preparation:
+    with contextlib.closing(Inquiry(settings.target)) as inquiry:
+        server = inquiry.describe_server()
+        subjects, notes = within_context(list(subjects), server.context_tokens)
+        prober = Prober(replace(settings.target, model=server.model))
+        workloads = [workload for subject in subjects for workload in subject.workloads.values()]
+        calibrations = prober.calibrate(workloads, inquiry)
+    for workload, calibration in zip(workloads, calibrations, strict=True):
+        check_fits(workload, calibration)
+    probe = probe_request(workloads[0].parts[0], ()) if workloads else _any_request(prober)
+    run_key, in_order = secrets.token_hex(4), iter(calibrations)
+    briefs = {
+        subject: Brief(
+            prober.target,
+            subject.workloads,
+            {user_class: next(in_order) for user_class in subject.workloads},
+            settings.seed,
+            run_key,
+        )
+        for subject in subjects
+    }
+    distinct = {(w.name, w.input_tokens): w for w in workloads}.values()
+    manifest = Manifest(
+        label=settings.label or server.model,
+        seed=settings.seed,
+        options=settings.saved_options,
+        profiles=[workload.describe() for workload in distinct],
+        versions={
+            "locust-llm": VERSION,
+            "locust": locust.__version__,
+            "python": platform.python_version(),
+        },
+        server=server,
+        clock_source="kernel" if prober.kernel_stamped else "monotonic",
+        notes=notes + prober.notes,
+    )
+    return Preparation(prober.target, briefs, probe, manifest)
+
+
+def _any_request(prober: Prober) -> Request:
+    """For users that run only their own tasks, which may use either endpoint."""
+    body = {"messages": [user_message("")]}
+    request = Request(profile="", body=body, max_tokens=1, ignore_eos=False)
+    try:
+        prober.probe(request)
+    except InputError as chat_error:
+        request = replace(request, endpoint="completions", body={"prompt": LEAD_WORD})
+        try:
+            prober.probe(request)
+        except InputError:
+            raise chat_error from None
+    return request

@@ -1,0 +1,152 @@
+"""One worker's part in one cell: it plays conversations, for users or for an open loop."""
+
+import random
+import re
+from collections.abc import Callable, Generator
+from time import monotonic
+
+import gevent
+from gevent.pool import Group
+from locust.env import Environment
+
+from locust_llm.client.exchange import Exchange
+from locust_llm.client.pool import Pool
+from locust_llm.worker.in_flight import Ledger
+from locust_llm.worker.protocol import Begin, Brief
+from locust_llm.worker.stagger import Stagger
+from locust_llm_core.runfolder.measurement import Measurement
+from locust_llm_core.workload.arrivals import arrivals
+from locust_llm_core.workload.generator import Script
+from locust_llm_core.workload.request import Request
+
+_FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 0.01, 1.0
+
+
+def back_off_s(failures_in_a_row: int) -> float:
+    """Jittered, so that users who failed together do not come back together."""
+    longest = min(_LONGEST_BACK_OFF_S, _FIRST_BACK_OFF_S * 2 ** min(failures_in_a_row - 1, 16))
+    return random.uniform(longest / 2, longest)
+
+
+def sleep_until(at: float) -> None:
+    """gevent counts from the loop's cached time, so one sleep may end early."""
+    while (left_s := at - monotonic()) > 0:
+        gevent.sleep(left_s)
+
+
+class Shift:
+    def __init__(
+        self,
+        environment: Environment,
+        brief: Brief,
+        order: Begin,
+        pool: Pool,
+        ledger: Ledger,
+        new_users: int,
+    ) -> None:
+        self.brief, self.order = brief, order
+        self._environment, self._pool, self._ledger = environment, pool, ledger
+        self._api_key = brief.target.api_key
+        self._requests = 0
+        self.scripts = {
+            user_class: Script(
+                workload,
+                brief.calibrations[user_class],
+                seed=brief.seed,
+                run_key=brief.run_key,
+                cell=order.cell,
+                worker=order.rank,
+                workers=order.workers,
+                rows_used=order.rows_used,
+            )
+            for user_class, workload in brief.workloads.items()
+        }
+        self.stagger = Stagger(new_users, order.rank / order.workers)
+        self.overloaded = self.exhausted = False
+        self.conversations = Group()
+        self._driver = gevent.spawn(self.stagger.run if order.open_level is None else self._arrive)
+
+    def stop_adding_load(self) -> None:
+        self._driver.kill()
+
+    def send(self, request: Request, due_at: float | None, pause_s: float = 0.0) -> Exchange:
+        """Blocks until the reply is over. The caller must then `record` it."""
+        order = self.order
+        self._requests += 1
+        numbers = f"{order.cell}.{order.attempt}-{order.worker}-{self._requests}"
+        exchange = Exchange(request, f"{self.brief.run_key}-{numbers}", due_at)
+        self.stagger.watch(exchange, pause_s)
+        self._ledger.begin(exchange)
+        try:
+            self._pool.send(exchange)
+        except BaseException:
+            self.record(exchange, self.measure(exchange))
+            raise
+        return exchange
+
+    def measure(self, exchange: Exchange) -> Measurement:
+        row = exchange.measurement(self._api_key, self.order.clock_offset_s)
+        row.cell, row.attempt, row.worker = self.order.cell, self.order.attempt, self.order.worker
+        return row
+
+    def record(self, exchange: Exchange, row: Measurement) -> None:
+        if exchange not in self._ledger.open:
+            return
+        self._ledger.close(exchange, row)
+        if row.status == "cancelled":
+            return
+        # Locust keeps one entry for each text, so ids and counts are taken out.
+        error = re.sub(r"[\w-]*\d{4}[\w-]*", "#", f"{row.status}: {row.error:.120}")
+        self._environment.events.request.fire(
+            request_type="POST",
+            name=row.profile,
+            response_time=row.e2e_ms or row.open_ms,
+            response_length=row.output_tokens or 0,
+            exception=error if row.failed else None,
+            context={},
+        )
+        if row.status == "ok" and row.ttft_ms is not None:
+            # A row of its own in Locust's table, which leaves the totals alone.
+            self._environment.stats.get(row.profile, "TTFT").log(round(row.ttft_ms), 0)
+
+    def _arrive(self) -> None:
+        order = self.order
+        user_class, workload = next(iter(self.brief.workloads.items()))
+        starts_at = order.starts_at - order.clock_offset_s
+        self.stagger.done_at = starts_at
+        level, seed = order.open_level or 1.0, self.brief.seed
+        for arrival in arrivals(
+            workload, level, seed=seed, worker=order.rank, workers=order.workers
+        ):
+            sleep_until(starts_at + arrival.at_s)
+            if len(self._ledger.open) >= order.max_in_flight:
+                self.overloaded = True
+            else:
+                conversation = self.scripts[user_class].conversation(arrival)
+                due_at = starts_at + arrival.at_s
+                self.conversations.spawn(converse, conversation, due_at, lambda: self)
+            gevent.sleep(0)  # when behind, replies must still be read
+        self.conversations.join()
+        self.exhausted = True
+
+
+def converse(
+    conversation: Generator[Request, str, None],
+    due_at: float,
+    current_shift: Callable[[], Shift],
+    pause_s: float = 0.0,
+) -> float | None:
+    """Plays every turn. Returns when the user is next due, or None after a failure."""
+    request = next(conversation)
+    while True:
+        sleep_until(due_at)
+        shift = current_shift()
+        exchange = shift.send(request, due_at, pause_s + request.think_s)
+        shift.record(exchange, shift.measure(exchange))
+        if exchange.reply.failure:
+            return None
+        due_at = (exchange.ended_at or monotonic()) + request.think_s
+        try:
+            request = conversation.send(exchange.reply.text)
+        except StopIteration:
+            return due_at

@@ -1,0 +1,74 @@
+"""A worker's requests. Each is open until it becomes exactly one row, which the next tick takes."""
+
+import errno
+import os
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any
+
+import gevent
+
+from locust_llm.client.exchange import Exchange
+from locust_llm.worker.protocol import SLOT_S
+from locust_llm_core.runfolder.measurement import Measurement
+
+_OWN_LIMITS = {os.strerror(code) for code in (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL)}
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """Times are on the monotonic clock."""
+
+    ended_before: float
+    answered_before: float
+    last_token_at: float
+    input_tokens: int
+    frames: int
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.open: dict[Exchange, Any] = {}  # oldest first, each with the greenlet that waits
+        self.rows_so_far = 0
+        self.fault = ""
+        self._rows: list[Measurement] = []
+        self._gaps: defaultdict[tuple[int, str], Counter[int]] = defaultdict(Counter)
+        self._input_tokens = self._frames = 0
+        self._last_token_at = 0.0
+
+    def begin(self, exchange: Exchange) -> None:
+        self.open[exchange] = gevent.getcurrent()
+
+    def close(self, exchange: Exchange, row: Measurement) -> None:
+        del self.open[exchange]
+        self._rows.append(row)
+        self.rows_so_far += 1
+        if row.frames:
+            self._frames += row.frames
+            self._input_tokens += row.asked_input_tokens or row.input_tokens or 0
+            self._last_token_at = max(self._last_token_at, exchange.reply.last_at or 0.0)
+        if row.status == "ok":
+            self._gaps[int(row.sent_at // SLOT_S), row.profile].update(exchange.reply.gaps)
+        elif row.status == "connect_error" and row.error in _OWN_LIMITS:
+            self.fault = f"ran out of sockets ({row.error}); raise ulimit -n or add workers"
+
+    def take(self) -> tuple[list[Measurement], list[tuple[int, str, dict[int, int]]]]:
+        rows, self._rows = self._rows, []
+        gaps = [(slot, profile, dict(counts)) for (slot, profile), counts in self._gaps.items()]
+        self._gaps.clear()
+        return rows, gaps
+
+    def outlook(self) -> Outlook:
+        now = answered_before = monotonic()
+        last_token_at, input_tokens, frames = self._last_token_at, self._input_tokens, self._frames
+        for exchange in self.open:
+            if at := exchange.reply.last_at:
+                frames += exchange.reply.frames
+                input_tokens += exchange.request.asked_input_tokens or 0
+                if at > last_token_at:
+                    last_token_at = at
+            elif exchange.began_at < answered_before:
+                answered_before = exchange.began_at
+        ended_before = next(iter(self.open)).began_at if self.open else now
+        return Outlook(ended_before, answered_before, last_token_at, input_tokens, frames)

@@ -1,1 +1,0 @@
-"""What to send and when. Pure: no files, sockets or clocks."""

@@ -1,0 +1,1 @@
+"""What to do: caps, replicas, picks and autoscaling."""

@@ -1,1 +1,0 @@
-"""From rows to figures, verdicts and advice."""

@@ -1,0 +1,1 @@
+"""One cell: from its rows to figures, intervals and warnings."""

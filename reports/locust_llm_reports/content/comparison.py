@@ -1,0 +1,166 @@
+"""Which label to pick for each workload, the multipliers, and the regression gate's result."""
+
+from collections.abc import Iterator, Sequence
+
+from locust_llm_reports.advice.comparison import ALIKE, Comparison
+from locust_llm_reports.advice.regressions import Gate, Regression
+from locust_llm_reports.advice.results import Finding
+from locust_llm_reports.content import wording as say
+from locust_llm_reports.content.document import Answer, Column, Table
+from locust_llm_reports.curves.curve import Ratio, workload_of
+
+_SCALE_ALIKE = 1.1
+
+
+def pick(comparisons: Sequence[Comparison]) -> Answer:
+    """For the comparisons of one workload, which share their reference."""
+    reference = comparisons[0].reference
+    sentences = [sentence for each in comparisons for sentence in _evidence(each)]
+    sources = [reference.source, *(each.candidate.source for each in comparisons)]
+    if len({source.manifest.server.model for source in sources if source.manifest}) > 1:
+        sentences.append("This weighs speed and cost alone, not the quality of the replies.")
+    simulated = any(f.source.simulated for c in comparisons for f in (c.reference, c.candidate))
+    suffix = ", simulated" if simulated else ""
+    subject = f"Which to pick for {say.workload_name(reference.curve.workload)}{suffix}"
+    return Answer(subject, _choice(comparisons), sentences)
+
+
+def _choice(comparisons: Sequence[Comparison]) -> str:
+    if any(comparison.obstacles for comparison in comparisons):
+        return "No pick: the runs are not comparable."
+    scores: dict[Finding, Ratio] = {}
+    for comparison in comparisons:
+        if comparison.best[0]:
+            scores[comparison.reference] = Ratio(1.0, 1.0, 1.0)
+        if comparison.best[1]:
+            scores[comparison.candidate] = comparison.advantage or Ratio(0.0, 0.0, 0.0)
+    if len(scores) == 1:
+        return f"Pick {next(iter(scores)).curve.label}: no other has a safe level."
+    if comparisons[0].reference not in scores:
+        return "No pick: the reference has no safe level." if scores else "None has a safe level."
+    first, second, *_ = sorted(scores, key=lambda finding: -scores[finding].value)
+    lead = scores[first].value / scores[second].value
+    if lead < ALIKE or scores[first].low <= scores[second].high:
+        return f"{first.curve.label} and {second.curve.label} perform alike."
+    basis = "for the money" if comparisons[0].by_cost else "per replica"
+    return (
+        f"Pick {first.curve.label}: {say.number(lead)}x the throughput of "
+        f"{second.curve.label} {basis}."
+    )
+
+
+def _evidence(comparison: Comparison) -> Iterator[str]:
+    labels = comparison.reference.curve.label, comparison.candidate.curve.label
+    if comparison.obstacles:
+        yield f"{say.listed(labels)} are not comparable: {'; '.join(comparison.obstacles)}."
+    bests = (
+        f"{label} gives {say.number(cell.figures[comparison.figure])} "
+        f"{say.UNITS[comparison.figure]} at {say.load_of(cell)}"
+        if cell
+        else f"{label} has no safe level"
+        for label, cell in zip(labels, comparison.best, strict=True)
+    )
+    slos = {comparison.reference.slo, comparison.candidate.slo}
+    limits = "within their own limits" if len(slos) > 1 else "within the SLO"
+    limits = limits if any(slos) else "without failures"
+    yield f"At their best {limits}, {say.listed(bests)}."
+    working = [d for d in comparison.differences if d.ratios.get(comparison.figure, [0])[0]]
+    if len(working) > 1:
+        low, high = working[0], working[-1]
+        old = high.reference.figures[comparison.figure] / low.reference.figures[comparison.figure]
+        new = high.candidate.figures[comparison.figure] / low.candidate.figures[comparison.figure]
+        # Judged at every level: curves that part and meet again do not scale alike.
+        multiples = [difference.ratios[comparison.figure].value for difference in working]
+        how = "alike" if max(multiples) < _SCALE_ALIKE * min(multiples) else "differently"
+        levels = say.span((low.reference.level, high.reference.level), high.reference.unit)
+        yield (
+            f"They scale {how}: from {levels}, {labels[0]} gains {say.number(old)}x and "
+            f"{labels[1]} {say.number(new)}x."
+        )
+        stops = [_stop(finding) for finding in (comparison.reference, comparison.candidate)]
+        if all(stops) and stops[0] != stops[1]:
+            yield f"{labels[0]} {stops[0]}, and {labels[1]} {stops[1]}."
+
+
+def _stop(finding: Finding) -> str:
+    reading, curve = finding.reading, finding.curve
+    if reading.knee:
+        return f"stops scaling at {say.load(reading.knee, curve.unit)}"
+    if reading.falls_behind:
+        return f"falls behind at {say.load_of(curve.points[-1])}"
+    if reading.shape == "still_scaling" and finding.failed_above:
+        return f"gives no result at {say.load(finding.failed_above, curve.unit)}"
+    if reading.shape == "still_scaling":
+        return f"is still scaling at {say.load_of(curve.points[-1])}"
+    return ""
+
+
+def multipliers(comparison: Comparison) -> Table:
+    differences, figure = comparison.differences, comparison.figure
+    old, new = comparison.reference.curve, comparison.candidate.curve
+    columns = [
+        Column(say.AXES[old.workload.axis], [say.exact(d.reference.level) for d in differences])
+    ]
+    for curve, cells in (
+        (old, [d.reference for d in differences]),
+        (new, [d.candidate for d in differences]),
+    ):
+        values = [
+            f"{say.number(cell.figures[figure])} ({cell.figures['normalized_throughput']:.2f}x)"
+            if "normalized_throughput" in cell.figures
+            else say.number(cell.figures[figure])
+            for cell in cells
+        ]
+        columns.append(Column(f"{curve.label}, {say.UNITS[figure]}", values, detail=True))
+    for prefix, heading in ((figure, "Throughput"), ("ttft", "TTFT"), ("e2e", "E2E")):
+        changes = [
+            next(((name, r) for name, r in d.ratios.items() if name.startswith(prefix)), None)
+            for d in differences
+        ]
+        if any(changes):
+            columns.append(Column(heading, [_multiplier(*c) if c else "-" for c in changes]))
+    return Table(
+        say.on(f"{new.label} as a multiple of {old.label}", say.workload_name(old.workload))
+        + ", simulated"
+        * (comparison.reference.source.simulated or comparison.candidate.source.simulated),
+        columns,
+        "Brackets hold 95% intervals; one that includes 1 shows no difference."
+        if any(d.reference.intervals or d.candidate.intervals for d in differences)
+        else "There are no error bars, so a small difference may be chance.",
+    )
+
+
+def _multiplier(name: str, change: Ratio) -> str:
+    statistic = "" if name in say.UNITS else f"{name.split('_')[1]} "
+    bounds = f" [{change.low:.2f}, {change.high:.2f}]" if change.low != change.high else ""
+    return f"{statistic}{change.value:.2f}x{bounds}"
+
+
+def gate_answer(gate: Gate) -> Answer:
+    limit = f"{say.exact(gate.share * 100)}%"
+    if sentences := list(map(_regression, gate.regressions)):
+        headline = f"Failed: {say.counted(len(sentences), 'regression')} of more than {limit}."
+        return Answer("Regression gate", headline, sentences)
+    levels = say.counted(gate.compared, "level")
+    checked = f"Throughput, TTFT, E2E and failures were compared at {levels}, where measured."
+    if missing := gate.not_compared:
+        checked += f" Not compared, for lack of a valid cell: {say.counted(missing, 'level')}."
+    headline = f"Passed: nothing is over {limit} worse and beyond its error bars."
+    return Answer("Regression gate", headline, [checked])
+
+
+def _regression(found: Regression) -> str:
+    before, after = found.reference, found.candidate
+    subject = say.on(after.label, say.workload_name(workload_of(after)))
+    suffix = ", simulated" * (before.simulated or after.simulated)
+    return f"{subject}{suffix} at {say.load_of(before)}: {_change(found)}, against {before.label}."
+
+
+def _change(found: Regression) -> str:
+    if found.figure == "failed":
+        return f"failures rose from {say.percent(found.before)} to {say.percent(found.after)}"
+    show = say.number if found.figure in say.UNITS else say.duration
+    return (
+        f"{say.figure_name(found.figure)} went from {show(found.before)} to {show(found.after)} "
+        f"({found.after / found.before - 1:+.1%})"
+    )

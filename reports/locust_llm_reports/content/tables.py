@@ -1,0 +1,263 @@
+"""The report's tables. A column with nothing in it is left out, and so is such a table."""
+
+from collections.abc import Callable, Sequence
+
+from locust_llm_core.slo import METRICS
+from locust_llm_reports.advice.results import Finding
+from locust_llm_reports.cells.summary import CellSummary
+from locust_llm_reports.content import wording as say
+from locust_llm_reports.content.document import Column, Table
+from locust_llm_reports.curves.shape import failure_share, obstacle
+
+_NOTHING = "-"
+_SLO_RESULTS = {None: "met", "slo_unmeasured": "unknown"}
+_COSTS = {
+    "cost_per_hour": "Cost per hour",
+    "cost_per_million_tokens": "Per 1M tokens",
+    "cost_per_million_input_tokens": "Per 1M input tokens",
+    "cost_per_million_output_tokens": "Per 1M output tokens",
+    "cost_per_thousand_requests": "Per 1,000 requests",
+}
+_SERVER_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "server_running_mean": ("Running", say.number),
+    "server_waiting_mean": ("Waiting", say.number),
+    "server_kv_usage_max": ("Most KV cache", say.percent),
+    "server_preemptions": ("Preempted", say.exact),
+    "queue_wait_mean_ms": ("Queue wait", say.duration),
+    "prefill_mean_ms": ("Prefill", say.duration),
+    "compute_share": ("Of compute", say.percent),
+    "bandwidth_share": ("Of bandwidth", say.percent),
+}
+
+_SERVER_NOTES = {
+    "Queue wait": "Queue wait and prefill are the two parts of the mean TTFT.",
+    "Of compute": "Shares are of the hardware's published peaks, for bf16.",
+    "Server count": "Server count is its tokens/s over ours; a window's edges move it a little.",
+}
+
+
+def _filled(*columns: Column) -> list[Column]:
+    return [column for column in columns if set(column.values) - {_NOTHING}]
+
+
+def _figure(
+    cells: Sequence[CellSummary],
+    heading: str,
+    name: str,
+    show: Callable[[float], str] = say.number,
+    detail: bool = False,
+) -> Column:
+    values = [show(cell.figures[name]) if name in cell.figures else _NOTHING for cell in cells]
+    return Column(heading, values, detail=detail)
+
+
+def _levels(cells: Sequence[CellSummary]) -> Column:
+    heading = "Users" if cells[0].axis == "users" else "Rate"
+    return Column(heading, [say.exact(cell.level) for cell in cells])
+
+
+def _latencies(cells: Sequence[CellSummary], metric: str, detail: bool = False) -> list[Column]:
+    """The middle and the tail; a narrow terminal keeps one."""
+    middle, tail = (say.latency_column(cells, metric, first) for first in ("p50", "p95"))
+    return [
+        _figure(cells, say.figure_name(name), name, say.duration, detail or name != tail)
+        for name in dict.fromkeys(filter(None, (middle, tail)))
+    ]
+
+
+def _failed(cell: CellSummary) -> str:
+    if not cell.figures.keys() & {"failed", "failed_share"}:
+        return _NOTHING
+    if not failure_share(cell):
+        return "0"
+    count, part = say.exact(cell.figures.get("failed", 0)), say.failed_part(cell)
+    return part if count == "0" else f"{count} ({part})" if part else count
+
+
+def _margin(cell: CellSummary, name: str) -> str:
+    if name not in cell.intervals:
+        return _NOTHING
+    return f"±{say.percent(cell.intervals[name][1] / cell.figures[name] - 1)}"
+
+
+def _differs_from_load(cells: Sequence[CellSummary]) -> bool:
+    """With a rate or think time, the load does not say how many requests are in flight."""
+    return any(not c.users or c.figures.get("mean_in_flight", 0) < 0.9 * c.users for c in cells)
+
+
+def _waited(cells: Sequence[CellSummary]) -> bool:
+    """Whether requests left late enough to matter beside their TTFT."""
+    pairs = ((c.figures.get("wait_mean_ms", 0), c.figures.get("ttft_mean_ms", 0)) for c in cells)
+    return any(wait_ms > max(1, 0.05 * ttft_ms) for wait_ms, ttft_ms in pairs)
+
+
+def _cap_row(finding: Finding) -> int | None:
+    cap = finding.curve.at(finding.reading.cap)
+    return next((row for row, cell in enumerate(finding.curve.cells) if cell is cap), None)
+
+
+def overview(findings: Sequence[Finding]) -> Table:
+    def levels(heading: str, name: str, detail: bool = False) -> Column:
+        values = [getattr(finding.reading, name) for finding in findings]
+        spans = [value if isinstance(value, tuple) else (value,) for value in values]
+        texts = ["-".join(map(say.exact, dict.fromkeys(filter(None, span)))) for span in spans]
+        return Column(heading, [text or _NOTHING for text in texts], detail=detail)
+
+    names = say.short_names([finding.curve for finding in findings])
+    peaks = [
+        say.throughput(f.curve, peak) if (peak := f.curve.at(f.reading.peak)) else _NOTHING
+        for f in findings
+    ]
+    columns = _filled(
+        Column("Curve", list(names.values()), numeric=False),
+        levels("Knee", "knee"),
+        levels("Cap", "cap"),
+        levels("Interactive", "interactive"),
+        levels("Batch", "throughput", detail=True),
+        levels("Avoid from", "avoid_from"),
+        levels("Falls at", "inversion", detail=True),
+        Column("Most throughput", peaks),
+    )
+    axes = dict.fromkeys(say.AXES[finding.curve.workload.axis].lower() for finding in findings)
+    return Table("At a glance", columns, f"Levels are {' or '.join(axes)}.")
+
+
+def figures(finding: Finding) -> Table:
+    curve, cells = finding.curve, finding.curve.cells
+    rates = {name: unit.capitalize() for name, unit in say.UNITS.items() if name != curve.figure}
+    within = [_SLO_RESULTS.get(obstacle(cell, finding.slo), "missed") for cell in cells]
+    columns = _filled(
+        _levels(cells),
+        _figure(cells if _differs_from_load(cells) else [], "In flight", "mean_in_flight"),
+        _figure(cells, say.UNITS[curve.figure].capitalize(), curve.figure),
+        Column("Error", [_margin(cell, curve.figure) for cell in cells], detail=True),
+        _figure(cells, "Scaling", "normalized_throughput", lambda value: f"{value:.2f}x"),
+        *(_figure(cells, rates[n], n, detail=True) for n in rates if n != "input_tokens_per_s"),
+        *_latencies(cells, "ttft"),
+        *_latencies(cells, "tpot", detail=True)[:1],
+        *_latencies(cells, "e2e"),
+        _figure(cells if _waited(cells) else [], "Send wait", "wait_mean_ms", say.duration),
+        _figure(cells, "Goodput", "goodput_per_s"),
+        Column("SLO", within if finding.slo else [], numeric=False),
+        _figure(cells, "Requests", "requests", say.exact, detail=True),
+        Column("Failed", [_failed(cell) for cell in cells]),
+        Column("Verdict", [cell.verdict for cell in cells], numeric=False),
+    )
+    notes = []
+    if base := finding.baseline:
+        notes.append(f"Scaling is throughput over that of {base.label} at {say.load_of(base)}.")
+    if any("goodput_per_s" in cell.figures for cell in cells):
+        notes.append(f"Goodput is requests/s within {finding.slo}.")
+    return Table(say.subject(finding), columns, " ".join(notes), _cap_row(finding))
+
+
+def parts(finding: Finding) -> Table | None:
+    cells = [part for cell in finding.curve.cells for part in cell.parts]
+    if not cells:
+        return None
+    columns = _filled(
+        _levels(cells),
+        Column("Part", [cell.profile for cell in cells], numeric=False),
+        _figure(cells, "Requests/s", "requests_per_s"),
+        _figure(cells, "Tokens/s", "total_tokens_per_s", detail=True),
+        *(
+            column
+            for metric in METRICS
+            for column in _latencies(cells, metric, metric == "tpot")[-1:]
+        ),
+        Column("Failed", [_failed(cell) for cell in cells]),
+    )
+    return Table(f"The parts of {say.subject(finding)}", columns)
+
+
+def costs(finding: Finding) -> Table | None:
+    cells, deployment = finding.curve.cells, finding.source.deployment
+    columns = _filled(
+        _figure(cells, "Replicas", "replicas_needed", say.exact),
+        *(_figure(cells, heading, name, say.money) for name, heading in _COSTS.items()),
+    )
+    if not columns:
+        return None
+    notes = []
+    if deployment.target_rate and columns[0].heading == "Replicas":
+        rate, spare = say.exact(deployment.target_rate), say.exact(deployment.headroom * 100)
+        notes.append(f"Replicas carry {rate} requests/s with {spare}% of each unused.")
+    if deployment.price_per_hour:
+        price = say.money(deployment.price_per_hour)
+        notes.append(f"Unit costs are for fully used replicas at {price} an hour each.")
+        notes.append("Each bears the whole price, so do not add them up.")
+    found = (
+        "slo_unmeasured" if c.verdict == "invalid" else obstacle(c, finding.slo) for c in cells
+    )
+    safe = [{None: "yes", "slo_unmeasured": "unknown"}.get(each, "no") for each in found]
+    columns = [_levels(cells), *columns, Column("Safe", safe, numeric=False)]
+    return Table(say.subject(finding), columns, " ".join(notes), _cap_row(finding))
+
+
+def server(finding: Finding) -> Table | None:
+    cells = finding.curve.cells
+    causes = [cell.diagnosis.cause if cell.diagnosis else _NOTHING for cell in cells]
+    columns = _filled(
+        *(
+            _figure(
+                cells,
+                heading,
+                name,
+                show,
+                detail=name in ("server_preemptions", "server_running_mean"),
+            )
+            for name, (heading, show) in _SERVER_FIGURES.items()
+        ),
+        Column("Server count", list(map(_counted_by_server, cells))),
+        Column("Limited by", causes, numeric=False),
+    )
+    if not columns:
+        return None
+    notes = (_SERVER_NOTES[c.heading] for c in columns if c.heading in _SERVER_NOTES)
+    return Table(
+        say.subject(finding), [_levels(cells), *columns], " ".join(notes), _cap_row(finding)
+    )
+
+
+def _counted_by_server(cell: CellSummary) -> str:
+    its, ours = (cell.figures.get(f"{whose}_tokens_per_s") for whose in ("server", "total"))
+    return f"{its / ours:.2f}x" if its is not None and ours else _NOTHING
+
+
+def failures(finding: Finding) -> Table | None:
+    rows = [(cell, cause) for cell in finding.curve.cells for cause in cell.failures]
+    if not rows:
+        return None
+    columns = [
+        _levels([cell for cell, _ in rows]),
+        Column("Cause", [cause.status for _, cause in rows], numeric=False),
+        Column("Requests", [say.exact(cause.count) for _, cause in rows]),
+        Column("Commonest message", [cause.example for _, cause in rows], numeric=False),
+    ]
+    return Table(say.subject(finding), columns)
+
+
+def thresholds(findings: Sequence[Finding], folders: dict[Finding, str]) -> Table | None:
+    known = {finding: finding.thresholds for finding in findings if finding.thresholds}
+    if not known:
+        return None
+    rates = [each.requests_per_s for each in known.values()]
+    latencies = [
+        f"{each.latency.metric.upper()} {say.duration(each.latency.threshold_s * 1e3)}"
+        if each.latency
+        else _NOTHING
+        for each in known.values()
+    ]
+    columns = _filled(
+        Column("Folder", [f"autoscaling/{folders[finding]}" for finding in known], numeric=False),
+        Column("Limit", [say.exact(each.limit) for each in known.values()]),
+        Column("In flight", [say.exact(each.in_flight) for each in known.values()]),
+        Column("Waiting", [say.exact(each.waiting) for each in known.values()]),
+        Column("Mean latency", latencies),
+        Column("Requests/s", [say.exact(rate) if rate else _NOTHING for rate in rates]),
+    )
+    note = (
+        "Limit is the most requests in flight for one replica. Add a replica when any of the other "
+        "figures is passed. Each folder has the manifests for an HPA and for KEDA."
+    )
+    return Table("Thresholds for each replica", columns, note)

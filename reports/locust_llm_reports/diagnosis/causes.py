@@ -1,0 +1,215 @@
+"""Why a server gave no more, and what its own metrics say of each cell.
+
+Call `explain` for each cell, and then `explain_curves` once with all the run's cells. A queue or
+a full cache shows within one cell; steps that merely grow slower show only from level to level.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from locust_llm_core.runfolder.records import CellRecord
+from locust_llm_reports.cells.summary import CellSummary, Diagnosis
+from locust_llm_reports.cells.warnings import CellWarning
+from locust_llm_reports.cells.window import Window, floats
+from locust_llm_reports.diagnosis.server_counts import check_counts, check_simulator
+from locust_llm_reports.diagnosis.server_window import ServerWindow
+from locust_llm_reports.diagnosis.stalls import check_stalls
+
+_FIXES = {
+    "KV cache full": "Lower --max-num-seqs to stop the preemptions; to carry more, use "
+    "--kv-cache-dtype fp8, a higher --gpu-memory-utilization or more chips.",
+    "sequence limit": "Raise --max-num-seqs while the KV cache has room, or add replicas.",
+    "prefill-bound": "Add replicas or chips, shorten prompts or share their prefixes, and tune "
+    "the padding (locust-llm padding).",
+    "decode-bound": "Add replicas, or make each step faster with --kv-cache-dtype fp8 or more "
+    "chips.",
+    "queue before the engine": "Check the gateway's limits and the API server's CPU, and raise "
+    "--api-server-count.",
+    "queueing": "To tell --max-num-seqs from a full KV cache, the window needs the server's "
+    "metrics: check --metrics-url, or raise --duration.",
+}
+_FEWEST_SAMPLES = 3  # fewer look like a plateau by chance
+_FULL_STEP_TOKENS = 1024  # below any usual --max-num-batched-tokens
+_SATURATED_GAIN = 1.3  # in throughput, for a doubling of the requests in flight
+_PROMPT_HEAVY = 4  # input tokens for each output token
+
+
+def _diagnosis(cause: str, evidence: str) -> Diagnosis:
+    return Diagnosis(cause, evidence, _FIXES[cause])
+
+
+def explain(
+    cell: CellSummary, record: CellRecord, requests: pd.DataFrame, server: pd.DataFrame
+) -> None:
+    """Adds figures, warnings and a diagnosis. `requests` are the attempt's, warm-up included."""
+    if requests.empty or record.window_start is None or record.window_end is None:
+        return
+    window = Window(record.window_start, record.window_end)
+    warnings = list(check_stalls(requests, window, record.loop_lag_max_ms / 1e3))
+    _add_shared_prefix(cell, requests)
+    if not server.empty:
+        warnings += _read_server(cell, record, requests, server, window)
+    known = {warning.code for warning in cell.warnings}
+    cell.warnings += [warning for warning in warnings if warning.code not in known]
+
+
+def _add_shared_prefix(cell: CellSummary, rows: pd.DataFrame) -> None:
+    """The input that the cache served on purpose, which the roofline must not charge for."""
+    rows = rows.loc[rows["status"] == "ok", ["cached_tokens", "cacheable_tokens", "input_tokens"]]
+    hits = np.fmin(rows["cached_tokens"], rows["cacheable_tokens"].fillna(0)).sum()
+    if hits > 0.05 * (tokens := rows["input_tokens"].sum()) > 0:
+        cell.figures["shared_prefix_share"] = float(hits / tokens)
+
+
+def _read_server(
+    cell: CellSummary, record: CellRecord, rows: pd.DataFrame, server: pd.DataFrame, window: Window
+) -> list[CellWarning]:
+    ends = floats(rows, "sent_at") + floats(rows, "open_ms") / 1e3
+    inside = ServerWindow.of(server, window)
+    held = ServerWindow.of(server, Window(window.start, ends.max()))  # the load outlasts the window
+    figures = {
+        "server_running_mean": inside.mean("running"),
+        "server_waiting_mean": inside.mean("waiting"),
+        "server_kv_usage_max": inside.samples["kv_usage"].max(),
+        "server_preemptions": inside.rise("preemptions"),
+    }
+    # The server times a request when it ends, so these cover the ends of the window's requests.
+    ends = ends[window.holds(floats(rows, "sent_at")) & (rows["status"] == "ok").to_numpy()]
+    if len(ends):
+        margin_s = 2.0 if record.finite else 0.0
+        timed = ServerWindow.of(server, Window(ends.min() - margin_s, ends.max() + margin_s))
+        finished = timed.rise("finished")
+        if finished and (finished == len(ends) or not record.finite):
+            for name, counter in (("queue_wait", "queue_s"), ("prefill", "prefill_s")):
+                if (seconds := timed.rise(counter)) is not None:
+                    figures[f"{name}_mean_ms"] = seconds / finished * 1e3
+    cell.figures |= {name: float(value) for name, value in figures.items() if pd.notna(value)}
+    if not held.resets:
+        cell.diagnosis = _queue_cause(cell, inside)
+    return [*check_counts(rows, held), *check_simulator(cell.figures.get("e2e_mean_ms"), held)]
+
+
+def _queue_cause(cell: CellSummary, server: ServerWindow) -> Diagnosis | None:
+    """vLLM makes a request wait for one of three things: the cache, a step's tokens or a seat."""
+    figures, replicas = cell.figures, server.replicas
+    if (preemptions := figures.get("server_preemptions", 0)) > 0.01 * figures.get("requests", 0):
+        return _diagnosis(
+            "KV cache full",
+            f"The KV cache was seen {figures.get('server_kv_usage_max', 1):.0%} full, and the "
+            f"server preempted requests {preemptions:,.0f} time(s), to compute them again.",
+        )
+    samples = max(replicas, key=lambda samples: samples["waiting"].sum(), default=server.samples)
+    queued = samples[(samples["waiting"] > 0) & (samples["running"] > 0)]
+    if len(queued) < max(_FEWEST_SAMPLES, len(samples) / 2):
+        return None
+    queue = f"{figures['server_waiting_mean']:,.1f} requests waited on average"
+    if (wait_ms := figures.get("queue_wait_mean_ms")) is not None:
+        if wait_ms < 0.05 * figures["e2e_mean_ms"]:  # just for the step in progress
+            return None
+        queue += f", for {wait_ms:,.0f} ms each,"
+    usage, running = queued["kv_usage"].median(), queued["running"]
+    if usage > 0.5 and usage * (1 + 1 / running.median()) > 0.97:  # no room for one more
+        return _diagnosis("KV cache full", f"{queue} while the KV cache was {usage:.0%} full.")
+
+    # By Little's law. A prompt is always in prefill if the token budget is what holds others up.
+    rate = figures["requests_per_s"] / len(replicas)
+    prefilling = rate * figures.get("prefill_mean_ms", 0) / 1e3 >= 0.9
+    plateau = (running == running.max()).mean() >= 0.5
+    if prefilling and (not plateau or _steps_are_full(cell, len(replicas))):
+        return _diagnosis(
+            "prefill-bound",
+            f"{queue} while the server was never done with prompts, at "
+            f"{figures['input_tokens_per_s']:,.0f} input tokens/s.",
+        )
+    if plateau or "prefill_mean_ms" in figures:
+        room = f", with the KV cache {usage:.0%} full" if pd.notna(usage) else ""
+        return _diagnosis(
+            "sequence limit", f"{queue} while no more than {running.max():,.0f} ran at once{room}."
+        )
+    return None
+
+
+def _steps_are_full(cell: CellSummary, replicas: int) -> bool:
+    """Whether the typical step is a large one, and not a quick decode between prompts."""
+    if "itl_p50_ms" not in cell.figures:
+        return True
+    step_s = cell.figures["itl_p50_ms"] / 1e3
+    return cell.figures["total_tokens_per_s"] / replicas * step_s >= _FULL_STEP_TOKENS
+
+
+def explain_curves(cells: Sequence[CellSummary]) -> None:
+    """Diagnoses the cells where more requests in flight bought little more throughput."""
+    curves: dict[object, list[CellSummary]] = {}
+    for cell in sorted(cells, key=lambda cell: cell.level):
+        if cell.verdict != "invalid" and "ttft_mean_ms" in cell.figures:
+            key = (cell.label, cell.profile, cell.input_tokens, cell.output_tokens, cell.axis)
+            curves.setdefault(key, []).append(cell)
+    for curve in curves.values():
+        for cell in curve:
+            load = cell.figures["mean_in_flight"]
+            lower = [
+                other
+                for other in curve
+                if other.level < cell.level and 0 < other.figures["mean_in_flight"] <= load / 1.4
+            ]
+            if lower and not cell.diagnosis:
+                cell.diagnosis = _slowdown_cause(cell, lower[-1], curve[0])
+        _doubt_more_seats(curve)
+
+
+def _doubt_more_seats(curve: Sequence[CellSummary]) -> None:
+    """A higher --max-num-seqs is no fix where the chips were the limit before the seats ran out."""
+    bound = None
+    for cell in curve:
+        if not (diagnosis := cell.diagnosis):
+            bound = None
+        elif diagnosis.cause.endswith("-bound"):
+            bound = diagnosis.cause
+        elif diagnosis.cause == "sequence limit" and bound:
+            fix = f"Add replicas: it was already {bound}, so a higher --max-num-seqs gains little."
+            cell.diagnosis = replace(diagnosis, fix=fix)
+
+
+def _slowdown_cause(cell: CellSummary, lower: CellSummary, lowest: CellSummary) -> Diagnosis | None:
+    now, before = cell.figures, lower.figures
+    doubts = {warning.code for warning in cell.warnings}
+    if doubts & {"failures", "counts_disagree", "compile_stall", "simulator_behind", "buffering"}:
+        return None
+    load = now["mean_in_flight"] / before["mean_in_flight"]
+    gain = now["total_tokens_per_s"] / (before["total_tokens_per_s"] or math.nan)
+    if not gain < _SATURATED_GAIN ** math.log2(load):
+        return None
+    flat = f"{load:.1f} times the requests in flight gave {gain:.2f} times the throughput"
+    held = now.get("server_running_mean", math.nan) + now.get("server_waiting_mean", math.nan)
+    if held < 0.6 * now["mean_in_flight"] - 1:
+        return _diagnosis(
+            "queue before the engine",
+            f"{flat}, and the engine held only {held:,.1f} of our {now['mean_in_flight']:,.1f}.",
+        )
+    prompt_heavy = now["input_tokens_per_s"] >= _PROMPT_HEAVY * now["output_tokens_per_s"]
+    # Prompts that were sent all at once also waited for each other.
+    prompt_s = lowest.figures["ttft_mean_ms"] / 1e3 / ((lowest.finite and lowest.users) or 1)
+    if prompt_heavy and now["requests_per_s"] * prompt_s >= 0.5:
+        return _diagnosis(
+            "prefill-bound",
+            f"{flat}, with prompts taking most of the server's time, at "
+            f"{now['input_tokens_per_s']:,.0f} input tokens/s.",
+        )
+    slower_ms = now["e2e_mean_ms"] - before["e2e_mean_ms"]
+    if now["ttft_mean_ms"] - before["ttft_mean_ms"] > slower_ms / 2:
+        evidence = (
+            f"{flat}; mean TTFT rose from {before['ttft_mean_ms']:,.0f} to "
+            f"{now['ttft_mean_ms']:,.0f} ms."
+        )
+        return _diagnosis("queueing", evidence) if math.isnan(held) else None
+    if "tpot_mean_ms" not in now.keys() & before.keys():
+        return None
+    return _diagnosis(
+        "decode-bound",
+        f"{flat}; the time for each output token rose from {before['tpot_mean_ms']:,.1f} to "
+        f"{now['tpot_mean_ms']:,.1f} ms.",
+    )

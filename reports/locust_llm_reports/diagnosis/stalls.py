@@ -1,0 +1,51 @@
+"""Finds a pause of the whole server, such as a TPU's compilation of a new shape, from rows alone.
+
+A stall is a long time with no first or last token, through which the open requests took that
+much longer than their like did at other times, and which their prompts' prefill cannot explain.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from locust_llm_reports.cells.warnings import CellWarning
+from locust_llm_reports.cells.window import Window, floats
+
+_SHORTEST_STALL_S = 1.0
+_SILENCES_TRIED = 5
+_FEWEST_PEERS = 3
+_STEP_TOKENS = 8192  # of prompts that a step may work on without finishing them
+
+
+def check_stalls(rows: pd.DataFrame, window: Window, client_lag_s: float) -> Iterator[CellWarning]:
+    rows = rows[rows["status"] == "ok"].dropna(subset=["ttft_ms", "input_tokens", "output_tokens"])
+    sent = floats(rows, "sent_at")
+    ttft_s, e2e_s = floats(rows, "ttft_ms") / 1e3, floats(rows, "e2e_ms") / 1e3
+    first, end = sent + ttft_s, sent + e2e_s
+    inputs, outputs = floats(rows, "input_tokens").clip(1), floats(rows, "output_tokens").clip(1)
+    events = np.sort(np.concatenate([first, end, [window.start]]))
+    events = events[events >= window.start]
+    for index in np.argsort(-np.diff(events))[:_SILENCES_TRIED]:
+        start, stop = events[index], events[index + 1]
+        caught = (sent < (start + stop) / 2) & (end >= stop)
+        peers = (sent >= window.start) & ((end <= start) | (sent >= stop))
+        if not caught.any() or sent[caught].min() >= window.end or peers.sum() < _FEWEST_PEERS:
+            continue
+        # Attention makes prefill grow faster than the prompt.
+        longer = np.maximum(1, inputs[caught] / np.median(inputs[peers])) ** 2
+        usual_s = np.quantile(ttft_s[peers], 0.75) * longer
+        usual_s += np.quantile(((e2e_s - ttft_s) / outputs)[peers], 0.75) * outputs[caught]
+        stall_s = min(stop - start, float(np.median(e2e_s[caught] - usual_s)))
+
+        prefilling = (sent < stop) & (first >= stop)
+        completed = inputs[prefilling & (first < stop + 0.1 * (stop - start))].sum()
+        per_token_s = min((ttft_s / inputs).min(), (end.max() - sent.min()) / inputs.sum())
+        prefill_s = per_token_s * min(inputs[prefilling].sum(), completed + _STEP_TOKENS)
+        if stall_s >= max(_SHORTEST_STALL_S, (stop - start) / 3, 2 * prefill_s, 2 * client_lag_s):
+            yield CellWarning(
+                "compile_stall",
+                f"The server stood still for about {stall_s:.1f} s with {caught.sum():,} "
+                "request(s) open, as a TPU does to compile a new shape.",
+            )
+            return

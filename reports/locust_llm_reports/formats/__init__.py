@@ -1,0 +1,1 @@
+"""One module for each format. None of them decides anything."""

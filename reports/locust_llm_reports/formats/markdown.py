@@ -1,0 +1,67 @@
+"""report.md."""
+
+import re
+from collections.abc import Iterator
+
+from locust_llm_core.runfolder.writer import one_line
+from locust_llm_reports.content.document import (
+    Answer,
+    Block,
+    Chart,
+    Command,
+    Document,
+    Notes,
+    Table,
+)
+
+# An underscore inside a word starts nothing, and a backslash before it would only hurt reading.
+_MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=\w):(?=//)|(?<=www)\.")
+_NUMBERED = re.compile(r"^(\d+)([.)])(?=\s|$)")
+
+
+def to_markdown(document: Document) -> str:
+    parts = [f"# {_text(document.title)}"]
+    parts += [f"> **{_text(caution)}**" for caution in document.cautions]
+    for section in document.sections:
+        parts.append(f"## {section.title}")
+        parts += [part for block in section.blocks for part in _block(block) if part]
+    return "\n\n".join(parts) + "\n"
+
+
+def _text(text: str) -> str:
+    text = one_line(text).strip().replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return text if text == "-" else _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", text))
+
+
+def _bullets(sentences: list[str]) -> str:
+    return "\n".join(f"- {_text(sentence)}" for sentence in sentences)
+
+
+def _block(block: Block) -> Iterator[str]:
+    match block:
+        case Answer():
+            yield f"### {_text(block.subject)}"
+            yield f"**{_text(block.headline)}**"
+            yield _bullets(block.sentences)
+            yield from _block(block.chart) if block.chart else ()
+        case Chart():
+            yield f"![{_text(block.title)}]({block.path})"
+            yield _text(block.caption)
+        case Table():
+            yield f"### {_text(block.title)}"
+            yield "\n".join(f"| {' | '.join(row)} |" for row in _table_rows(block))
+            yield _text(block.note)
+        case Notes():
+            yield f"### {_text(block.title)}"
+            yield _bullets(block.sentences)
+        case Command():
+            yield f"{block.title}:"
+            yield f"    {one_line(block.text)}"
+
+
+def _table_rows(table: Table) -> Iterator[list[str]]:
+    yield [_text(column.heading) for column in table.columns]
+    yield ["--:" if column.numeric else ":--" for column in table.columns]
+    for index, row in enumerate(table.rows):
+        first, *rest = map(_text, row)
+        yield [f"**{first}** (cap)" if index == table.marked_row else first, *rest]

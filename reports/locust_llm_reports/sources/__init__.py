@@ -1,0 +1,1 @@
+"""What a report is about: run folders and imported results."""

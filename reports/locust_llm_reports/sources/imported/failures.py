@@ -1,0 +1,40 @@
+"""Which curve an imported row with no result was meant for."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from locust_llm_reports.cells.summary import CellSummary
+from locust_llm_reports.curves.curve import IMPORTED, Curve
+from locust_llm_reports.sources.imported.rows import Row
+
+SAME_WORKLOAD = 1.25  # mean lengths, as measured, differ a little from level to level
+_SIDES = ("input_tokens", "output_tokens")
+
+
+def lost_cells(failed: Sequence[Row], curves: Sequence[Curve]) -> Iterator[CellSummary]:
+    """Such rows often have blanks. One that could belong to several curves counts for none."""
+    for row in failed:
+        distances = {curve: _distance(row, curve) for curve in curves}
+        least = min(distances.values())
+        nearest = [curve for curve in curves if distances[curve] == least < math.inf]
+        if len(nearest) == 1:
+            label, (profile, *lengths, axis) = nearest[0].label, nearest[0].workload
+        elif not nearest and row.figures.keys() & {"users", "rate"}:
+            label, profile = row.texts["label"], row.texts.get("profile") or IMPORTED
+            lengths = [round(row.figures.get(side, 0)) or None for side in _SIDES]
+            axis = "users" if "users" in row.figures else "rate"
+        else:
+            continue
+        level = row.figures[axis]
+        users, rate = (round(level), None) if axis == "users" else (None, level)
+        yield CellSummary(label or curves[0].label, profile, users, rate, lengths[0], lengths[1])
+
+
+def _distance(row: Row, curve: Curve) -> float:
+    workload = curve.workload
+    names = ((row.texts["label"], curve.label), (row.texts.get("profile"), workload.profile))
+    if workload.axis not in row.figures or any(said and said != own for said, own in names):
+        return math.inf
+    lengths = ((row.figures.get(side), getattr(workload, side)) for side in _SIDES)
+    apart = max((abs(math.log(said / own)) for said, own in lengths if said and own), default=0.0)
+    return apart if apart <= math.log(SAME_WORKLOAD) else math.inf

@@ -1,0 +1,130 @@
+"""What a column holds, going by its heading.
+
+A heading counts only if every word of it is understood, so that `tokens/s per chip` or
+`std_ttft_ms` is never taken for the plain figure.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from locust_llm_core.tables import column_key
+
+MS_IN = {"s": 1e3, "ms": 1.0, "us": 1e-3}
+
+_NAMES = {
+    "users": "users concurrency maxconcurrency concurrentusers numusers usercount clients "
+    "concurrentrequests concurrencylevel numconcurrentrequests parallelrequests vus virtualusers "
+    "numberofusers concurrentclients numclients",
+    "rate": "rate requestrate arrivalrate offeredrate offeredload offeredrps offeredqps "
+    "targetrate targetrps targetqps requestedrate requestrateqps requestratereqs offeredrequestss",
+    "label": "label",
+    "model": "model modelid modelname",
+    "profile": "profile workload scenario",
+    "status": "status result outcome verdict",
+    "simulated": "simulated",
+    "input_tokens": "inputtokens prompttokens contextlength contextlen context contexttokens isl "
+    "inputlength inputlen promptlength promptlen contextsize inputsequencelength "
+    "contextlengthtokens",
+    "output_tokens": "outputtokens completiontokens outputlength outputlen osl "
+    "outputsequencelength",
+    "all_input_tokens": "totalinputtokens",
+    "all_output_tokens": "totaloutputtokens totalgeneratedtokens",
+    "requests": "requests totalrequests numrequests numprompts requestcount",
+    "completed": "completed succeeded successful successes successfulrequests completedrequests",
+    "failed": "failed failures errors failedrequests errorcount failurecount numerrors",
+    "failed_share": "failedshare errorrate failurerate errorratepct errorpct",
+    "success_share": "successrate successratepct successpct",
+    "mean_in_flight": "meaninflight",
+}
+_BY_KEY = {key: figure for figure, keys in _NAMES.items() for key in keys.split()}
+_PHRASES = {
+    r"(time to )?(first|1st) token": "ttft",
+    r"time per (output )?token": "tpot",
+    r"inter token": "itl",
+    r"end to end|e2 ?el?": "e2e",
+    r"response time|request (latency|duration)": "latency",
+    r"(?<!p)(50|90|95|99) ?(th|%)( percentile)?": r"p\1",
+    r"average|avg": "mean",
+    r"median": "p50",
+    r"msecs?|millis(econds?)?": "ms",
+    r"[µμ]s|usecs?|microseconds?": "us",
+    r"secs?|seconds?": "s",
+    r"toks?|tokens": "token",
+    r"reqs?|requests|quer(y|ies)": "request",
+    r"(/|per) s|(?<=token )s|(?<=request )s": "throughput",
+    r"(/|per) min(ute)?": "throughput minute",
+    r"tput|speed": "throughput",
+    r"tps|t throughput": "token throughput",
+    r"tpm": "token throughput minute",
+    r"rps|qps": "request throughput",
+    r"rpm|qpm": "request throughput minute",
+    r"prompt|prefill": "input",
+    r"gen|generation|generated|decode|completion": "output",
+    r"mean throughput|aggregate|overall|achieved|actual": "throughput",
+}
+_STATISTICS = {"mean", "p50", "p90", "p95", "p99"}
+# The first that is named wins. A bare `tokens/s` or `throughput` is settled once the rest is known.
+_THROUGHPUTS = {
+    "request": "requests_per_s",
+    "input": "input_tokens_per_s",
+    "output": "output_tokens_per_s",
+    "total": "total_tokens_per_s",
+    "token": "tokens_per_s",
+    "throughput": "throughput",
+}
+
+
+@dataclass(frozen=True)
+class Meaning:
+    figure: str
+    scale: float | None = 1.0  # to the figure's own unit; None for a latency that names no unit
+
+    @property
+    def is_throughput(self) -> bool:
+        return self.figure in _THROUGHPUTS.values()
+
+
+def meaning_of(heading: str) -> Meaning | None:
+    if len(heading) > 100:
+        return None
+    if figure := _BY_KEY.get(re.sub("^(avg|mean)(?=input|output|prompt)", "", column_key(heading))):
+        return Meaning(figure) if "/" not in heading or figure == "rate" else _by_words(heading)
+    return _by_words(heading)
+
+
+def _by_words(heading: str) -> Meaning | None:
+    text = re.sub(r"(?<=[a-z\d])(?=[A-Z])", " ", heading).lower()
+    text = " ".join(re.findall(r"[^\W_]+|[/%]", text))
+    for phrase, word in _PHRASES.items():
+        text = re.sub(rf"(?<!\S)(?:{phrase})(?!\S)", word, text)
+    words = set(text.split())
+    return _throughput(words - {"mean"}) if "throughput" in words else _latency(words - {"in"})
+
+
+def _throughput(words: set[str]) -> Meaning | None:
+    if words - {*_THROUGHPUTS, "minute"} or {"request", "token"} <= words:
+        return None
+    figure = next(figure for word, figure in _THROUGHPUTS.items() if word in words)
+    if {"input", "output"} <= words:
+        figure = "total_tokens_per_s"
+    return Meaning(figure, 1 / 60 if "minute" in words else 1.0)
+
+
+def _latency(words: set[str]) -> Meaning | None:
+    metrics = words & {"ttft", "tpot", "itl", "e2e"} or {"e2e" for w in words if w == "latency"}
+    statistics, units = words & _STATISTICS or {"mean"}, words & MS_IN.keys()
+    if len(metrics) != 1 or len(statistics) > 1 or len(units) > 1:
+        return None
+    if words - metrics - statistics - units - {"latency"}:
+        return None
+    return Meaning(f"{metrics.pop()}_{statistics.pop()}_ms", MS_IN[units.pop()] if units else None)
+
+
+def names_load_and_throughput(meanings: Mapping[int, Meaning]) -> bool:
+    """With no other load, a column like `qps` beside a token throughput is the load."""
+    figures = {meaning.figure for meaning in meanings.values()}
+    throughputs = {meaning.figure for meaning in meanings.values() if meaning.is_throughput}
+    if figures & {"users", "rate"}:
+        return bool(throughputs)
+    return "requests_per_s" in throughputs and len(throughputs) > 1

@@ -1,0 +1,184 @@
+import math
+import os
+import re
+from pathlib import Path
+
+import jsonschema
+import kubernetes_validate
+import numpy as np
+import promql_parser
+import pytest
+import yaml
+from made_up_cells import cell
+
+from locust_llm_core.errors import InputError
+from locust_llm_core.slo import parse_slo
+from locust_llm_reports.advice.capacity import Deployment
+from locust_llm_reports.advice.results import Source, find
+from locust_llm_reports.formats.manifests import Target, to_manifests
+
+LEVELS = [1, 2, 4, 8, 16, 32, 64, 128, 256]
+# Seconds for a request, by the requests in flight on a replica; its seats; the SLO on E2E.
+SERVERS = {
+    "flat until its seats are full": (lambda n: 4 * max(1, n / 32), 32, 6),
+    "slower with every request": (lambda n: 2 + 0.2 * n, 256, 30),
+    "held back by the slo": (lambda n: 2 + 0.2 * n, 256, 6),
+    "less throughput past the knee": (lambda n: 3 * max(1, n / 16) ** 1.1, 16, 5),
+}
+TICK_S = 15
+
+
+def measured(name, label="model"):
+    e2e_s, seats, slo_s = SERVERS[name]
+    made = [
+        cell(
+            users,
+            100 * users / e2e_s(users),
+            label=label,
+            mean_in_flight=users,
+            e2e_mean_ms=1e3 * e2e_s(users),
+            server_waiting_mean=max(0, users - seats),
+        )
+        for users in LEVELS
+    ]
+    source = Source(Path("run"), made, gate=parse_slo(f"e2e_mean<{slo_s}s"))
+    source.deployment = Deployment(target_rate=100)
+    return find([source])[0]
+
+
+def objects(finding):
+    texts = to_manifests(finding, Target("gemma", "serving")).values()
+    return {found["kind"]: found for text in texts for found in yaml.safe_load_all(text)}
+
+
+OBJECTS = objects(measured("flat until its seats are full"))
+
+
+def hpa_targets(hpa):
+    texts = [metric["pods"]["target"]["averageValue"] for metric in hpa["spec"]["metrics"]]
+    return [float(text[:-1]) / 1e3 if text.endswith("m") else float(text) for text in texts]
+
+
+@pytest.mark.parametrize("kind", ["HorizontalPodAutoscaler", "ConfigMap"])
+def test_built_in_kinds_fit_the_kubernetes_schemas(kind):
+    kubernetes_validate.validate(OBJECTS[kind], "1.32", strict=True)
+
+
+def closed(schema):
+    """A cluster drops unknown fields without a word, so here they are errors."""
+    if not isinstance(schema, dict):
+        return schema
+    schema = {key: closed(value) for key, value in schema.items()}
+    is_object = schema.get("type") == "object" and "properties" in schema
+    return {"additionalProperties": False, **schema} if is_object else schema
+
+
+@pytest.mark.skipif("LOCUST_LLM_CRDS" not in os.environ, reason="see docs/autoscaling.md")
+@pytest.mark.parametrize("kind", ["ScaledObject", "PodMonitoring", "Rules"])
+def test_custom_kinds_fit_their_projects_schemas(kind):
+    files = Path(os.environ["LOCUST_LLM_CRDS"]).glob("*.yaml")
+    specs = (yaml.safe_load(file.read_text())["spec"] for file in files)
+    spec = next(spec for spec in specs if spec["names"]["kind"] == kind)
+    versions = {f"{spec['group']}/{each['name']}": each for each in spec["versions"]}
+    schema = versions[OBJECTS[kind]["apiVersion"]]["schema"]["openAPIV3Schema"]
+    jsonschema.validate(OBJECTS[kind], closed(schema))
+
+
+def test_every_query_is_promql_over_metrics_that_vllm_publishes():
+    rules = OBJECTS["Rules"]["spec"]["groups"][0]["rules"]
+    queries = [rule["expr"] for rule in rules]
+    queries += [each["metadata"]["query"] for each in OBJECTS["ScaledObject"]["spec"]["triggers"]]
+    assert len(queries) == 7
+    parsed = " ".join(promql_parser.parse(query).prettify() for query in queries)
+    assert set(re.findall(r"vllm:(\w+)", parsed)) == {
+        "num_requests_running",
+        "num_requests_waiting",
+        "request_success_total",
+        "e2e_request_latency_seconds_sum",
+        "e2e_request_latency_seconds_count",
+    }
+    metrics = OBJECTS["HorizontalPodAutoscaler"]["spec"]["metrics"]
+    asked = {metric["pods"]["metric"]["name"].split("|")[1] for metric in metrics}
+    assert asked == {rule["record"] for rule in rules} | {"vllm:num_requests_waiting"}
+
+
+def test_both_autoscalers_lead_with_80_percent_of_the_cap_and_add_the_queue_and_latency():
+    triggers = OBJECTS["ScaledObject"]["spec"]["triggers"]
+    assert OBJECTS["ConfigMap"]["data"] == {"MAX_NUM_SEQS": "32"}
+    assert hpa_targets(OBJECTS["HorizontalPodAutoscaler"]) == [25.6, 4, 8.8, 6.4]
+    assert [each["metadata"]["threshold"] for each in triggers] == ["25.6", "4", "8.8", "6.4"]
+    assert [each["name"] for each in triggers if each["metricType"] == "Value"] == ["latency"]
+
+
+class Fleet:
+    """Replicas that follow the measured curve, under the HPA's formula and the manifest's rules."""
+
+    def __init__(self, finding):
+        self.points = finding.curve.points
+        hpa = objects(finding)["HorizontalPodAutoscaler"]
+        self.spec, self.targets = hpa["spec"], hpa_targets(hpa)
+        self.history, self.wishes, self.in_flight = [1], [], 0.0
+
+    def on_curve(self, figure):
+        values = [each.figures[figure] for each in self.points]
+        return float(np.interp(self.in_flight / self.history[-1], LEVELS, values))
+
+    def arrive(self, rate):
+        for _ in range(TICK_S):
+            replicas = self.history[-1]
+            done = self.on_curve("requests_per_s") * min(replicas, self.in_flight)
+            self.in_flight += rate - done
+
+    def scale(self):
+        now, behavior = self.history[-1], self.spec["behavior"]
+        latency_s = self.on_curve("e2e_mean_ms") / 1e3
+        values = [self.in_flight / now, self.on_curve("server_waiting_mean"), latency_s]
+        values.append(self.on_curve("requests_per_s") * min(1, self.in_flight / now))
+        ratios = [value / target for value, target in zip(values, self.targets, strict=True)]
+        self.wishes.append(max(now if abs(r - 1) <= 0.1 else math.ceil(now * r) for r in ratios))
+        (up,), (down,) = behavior["scaleUp"]["policies"], behavior["scaleDown"]["policies"]
+        recent = self.wishes[-behavior["scaleDown"]["stabilizationWindowSeconds"] // TICK_S :]
+        most = min(self.history[-up["periodSeconds"] // TICK_S :]) * (1 + up["value"] // 100)
+        least = max(self.history[-down["periodSeconds"] // TICK_S :]) - down["value"]
+        if self.wishes[-1] > now:
+            wanted = max(now, min(self.wishes[-1], most))
+        else:
+            wanted = min(now, max(*recent, least))
+        self.history.append(min(max(wanted, self.spec["minReplicas"]), self.spec["maxReplicas"]))
+
+
+@pytest.mark.parametrize("loop", ["users", "rate"])
+@pytest.mark.parametrize("name", SERVERS)
+def test_a_rising_and_falling_load_settles_within_the_slo_and_gives_replicas_back(name, loop):
+    finding = measured(name)
+    cap, fleet = finding.curve.at(finding.reading.cap), Fleet(finding)
+    for caps in (0.3, 1.2, 3, 7, 4, 1.5, 0.02):  # the load, in what one replica carries at its cap
+        for _ in range(2 * 3600 // TICK_S):
+            if loop == "users":
+                fleet.in_flight = caps * cap.users
+            else:
+                fleet.arrive(caps * cap.figures["requests_per_s"])
+            fleet.scale()
+        (settled,) = set(fleet.history[-1800 // TICK_S :])
+        assert fleet.on_curve("e2e_mean_ms") < finding.slo.limits[0].limit_ms
+        # Users who never pause send more as replicas are added, and so hold on to some.
+        assert caps <= settled <= (2 if loop == "rate" else 4) * caps + 1
+    assert settled == 1
+
+
+def test_a_label_stays_inside_its_comment():
+    assert objects(measured("flat until its seats are full", "x\nkind: Pod\u2028a: b")) == OBJECTS
+
+
+def test_a_name_that_kubernetes_would_refuse_is_refused():
+    with pytest.raises(InputError, match="--deployment"):
+        Target('my "app"', "default")
+
+
+@pytest.mark.parametrize(("busy", "warned"), [(1.0, False), (0.5, True)])
+def test_a_limit_that_bursts_would_pass_says_so(busy, warned):
+    made = [cell(n, 100 * min(n, 32), mean_in_flight=busy * n) for n in LEVELS]
+    (finding,) = find([Source(Path("run"), made)])
+    text = to_manifests(finding, Target("gemma", "serving"))["limit.yaml"]
+    assert yaml.safe_load(text)["data"] == {"MAX_NUM_SEQS": str(round(32 * busy))}
+    assert ("Bursts above it will queue" in text) == warned
