@@ -25,10 +25,10 @@ from trial import HERE, LOCUST_LLM, SERVER_CORE, trial, watch
 
 from locust_llm.client.target import Target
 from locust_llm_core.runfolder.measurement import Measurement
-from locust_llm_core.runfolder.records import CellRecord, Manifest, write_manifest
+from locust_llm_core.runfolder.records import CellRecord, RunInfo, write_run_info
 from locust_llm_core.runfolder.writer import append_requests
 from locust_llm_core.workload.files.loading import load_workload
-from locust_llm_core.workload.generator import Script
+from locust_llm_core.workload.generator import RequestGenerator
 from locust_llm_core.workload.prompts import CANDIDATE_WORDS, Calibration
 
 missed = []
@@ -131,7 +131,9 @@ def long_prompts(folder, _):
     show("memory, all processes", result.usage["memory_mb"].max(), "MB", below=400)
     workload = load_workload("generation").with_lengths(16384, None)
     calibration = Calibration(list(CANDIDATE_WORDS), {"generation": 9})
-    script = Script(workload, calibration, seed=0, run_key="k", cell=1, worker=0, workers=1)
+    script = RequestGenerator(
+        workload, calibration, seed=0, run_key="k", cell=1, worker=0, workers=1
+    )
     target = Target(host="", timeout_s=1, api_key_env="")
     seconds = timeit.timeit(
         lambda: msgspec.json.encode(target.body(next(script.conversation()))), number=1000
@@ -181,12 +183,12 @@ def report(folder, _):
 
 def _invent_run(folder, requests, cells=8):
     folder.mkdir()
-    manifest, chance, each = Manifest(label="invented", state="finished"), random.Random(0), 0
+    info, chance, each = RunInfo(label="invented", state="finished"), random.Random(0), 0
     for cell in range(1, cells + 1):
         start, each = cell * 1e4, requests // cells
         record = CellRecord(cell=cell, profile="p", users=2**cell, rows=each, state="finished")
         record.window_start, record.window_end = start + 10, start + 990
-        manifest.cells.append(record)
+        info.cells.append(record)
         rows = []
         for number in range(each):
             row = Measurement(request_id=f"0123abcd-{cell}.1-0-{number}", profile="p", cell=cell)
@@ -196,7 +198,7 @@ def _invent_run(folder, requests, cells=8):
             row.input_tokens, row.output_tokens, row.frames = 500, 100, 100
             rows.append(row)
         append_requests(folder, rows)
-    write_manifest(folder, manifest)
+    write_run_info(folder, info)
 
 
 def master(folder, _):

@@ -5,7 +5,7 @@ from collections import Counter
 
 from locust_llm_core.runfolder.histogram import count_gaps
 from locust_llm_core.runfolder.measurement import Measurement
-from locust_llm_core.runfolder.records import CellRecord, Manifest, ServerRecord, write_manifest
+from locust_llm_core.runfolder.records import CellRecord, RunInfo, ServerRecord, write_run_info
 from locust_llm_core.runfolder.writer import append_itl, append_requests
 
 
@@ -15,7 +15,7 @@ class RecordedRun:
     def __init__(self, folder, label="model", seats=16, service_s=0.5, simulated=False, **options):
         folder.mkdir(parents=True)
         self.folder, self.seats, self.service_s = folder, seats, service_s
-        self.manifest = Manifest(
+        self.info = RunInfo(
             label=label,
             state="finished",
             started_at=1.7e9,
@@ -24,7 +24,7 @@ class RecordedRun:
             server=ServerRecord(host="http://server:8000", model=label, simulated=simulated),
         )
         self._random = random.Random(label)
-        write_manifest(folder, self.manifest)
+        write_run_info(folder, self.info)
 
     def sweep(self, *levels, **cell):
         for users in levels:
@@ -35,7 +35,7 @@ class RecordedRun:
         self, users, profile="chat", tokens=(400, 100), window_s=15, error="", parts=(), **rest
     ):
         """With an `error`, one request in ten fails. `rest` are fields of the cell's record."""
-        number = len(self.manifest.cells) + 1
+        number = len(self.info.cells) + 1
         begin = 1.7e9 + number * 1e4
         e2e_s = self.service_s * max(1, users / self.seats)
         decode_s = 0.8 * self.service_s
@@ -78,10 +78,10 @@ class RecordedRun:
             rows=len(rows),
             **{"state": "finished"} | rest,
         )
-        self.manifest.cells.append(record)
-        self.end(self.manifest.state)
+        self.info.cells.append(record)
+        self.end(self.info.state)
 
     def end(self, state):
-        self.manifest.state = state
-        write_manifest(self.folder, self.manifest)
+        self.info.state = state
+        write_run_info(self.folder, self.info)
         return self.folder

@@ -1,1 +1,1 @@
-"""What the plugin and the reports agree on. It imports neither, nor Locust, gevent or matplotlib."""
+"""What the plugin and the reports agree on. It needs no Locust, gevent or matplotlib."""

@@ -17,13 +17,13 @@ def load_run(folder: str | os.PathLike[str]) -> "dict[str, pd.DataFrame]":
     import pandas as pd
 
     from locust_llm_core.runfolder.reader import read_run
-    from locust_llm_reports.advice.results import find
+    from locust_llm_reports.advice.results import analyze
     from locust_llm_reports.formats.summaries import to_csv
     from locust_llm_reports.options import ReportOptions
     from locust_llm_reports.sources.loading import load_sources
 
     run = read_run(Path(folder))
-    text = to_csv(find(load_sources([run.folder], ReportOptions())))
+    text = to_csv(analyze(load_sources([run.folder], ReportOptions())))
     names = {"label": "str", "profile": "str", "warnings": "str"}
     summary = pd.read_csv(io.StringIO(text), dtype=names, keep_default_na=False, na_values=[""])
     for name in names:

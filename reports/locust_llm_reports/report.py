@@ -8,16 +8,16 @@ from datetime import datetime
 from pathlib import Path
 
 from locust_llm_core.errors import InputError, did_you_mean
-from locust_llm_core.runfolder.records import MANIFEST_FILE
+from locust_llm_core.runfolder.records import RUN_FILE
 from locust_llm_reports.advice.comparison import compare
-from locust_llm_reports.advice.regressions import Gate, check_gate
-from locust_llm_reports.advice.results import Finding, Source, find
+from locust_llm_reports.advice.regressions import RegressionGate, check_gate
+from locust_llm_reports.advice.results import CurveResult, Source, analyze
 from locust_llm_reports.content.document import Document, Report
 from locust_llm_reports.content.outline import outline
 from locust_llm_reports.content.wording import file_names
 from locust_llm_reports.formats import summaries
 from locust_llm_reports.formats.html import to_html
-from locust_llm_reports.formats.manifests import Target, to_manifests
+from locust_llm_reports.formats.manifests import KubernetesNames, to_manifests
 from locust_llm_reports.formats.markdown import to_markdown
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.sources.loading import load_sources, parse_share
@@ -30,32 +30,32 @@ _FURTHER_FILE = re.compile(r"plots/[-\w]+\.png|autoscaling/[-\w]+/\w+\.yaml")
 
 def write_report(sources: Sequence[Path], out: Path | None, options: ReportOptions) -> Report:
     """With no `out`, one run's report goes into its folder, and any other under runs/."""
-    target = Target(options.deployment or "vllm", options.namespace or "default")
+    target = KubernetesNames(options.deployment or "vllm", options.namespace or "default")
     allowed = options.fail_on_regression
     share = parse_share(allowed, "--fail-on-regression") if allowed else None
     loaded = load_sources(sources, options)
     baseline = _baseline_label(loaded, options.baseline)
-    findings = find(loaded, baseline)
-    comparisons = compare(findings, baseline)
-    gate = None if share is None else check_gate(loaded, findings, comparisons, share, baseline)
+    results = analyze(loaded, baseline)
+    comparisons = compare(results, baseline)
+    gate = None if share is None else check_gate(loaded, results, comparisons, share, baseline)
     if gate and not (gate.compared or gate.regressions):
         raise InputError(
             "--fail-on-regression: there is nothing to compare. Name two runs that share a "
             "profile, its lengths and a valid level, the reference first."
         )
-    document = outline(loaded, findings, comparisons, gate)
+    document = outline(loaded, results, comparisons, gate)
 
     folder = _folder(loaded, out)
     texts = {
         f"autoscaling/{name}/{file}": text
-        for finding, name in file_names(findings).items()
-        for file, text in to_manifests(finding, target).items()
+        for result, name in file_names(results).items()
+        for file, text in to_manifests(result, target).items()
     }
     files = [*_MAIN_FILES, *(chart.path for chart in document.charts), *texts]
     notes = [note for source in loaded for note in source.notes]
     texts |= {
-        "summary.csv": summaries.to_csv(findings),
-        "summary.json": summaries.to_json(findings, comparisons, document, notes, files),
+        "summary.csv": summaries.to_csv(results),
+        "summary.json": summaries.to_json(results, comparisons, document, notes, files),
         "report.md": to_markdown(document),
     }
     try:
@@ -65,7 +65,7 @@ def write_report(sources: Sequence[Path], out: Path | None, options: ReportOptio
             f"The report cannot be written to {folder}: {error.strerror or error}. "
             "Name another folder with --out."
         ) from None
-    return Report(folder, document, _exit_code(loaded, findings, gate))
+    return Report(folder, document, _exit_code(loaded, results, gate))
 
 
 def _baseline_label(sources: Sequence[Source], wanted: str) -> str | None:
@@ -79,10 +79,10 @@ def _baseline_label(sources: Sequence[Source], wanted: str) -> str | None:
 
 
 def _folder(sources: Sequence[Source], out: Path | None) -> Path:
-    own = sources[0].path if len(sources) == 1 and sources[0].manifest else None
+    own = sources[0].path if len(sources) == 1 and sources[0].info else None
     if out is None:
         return own or Path("runs") / f"report-{datetime.now():%Y%m%d-%H%M%S}"
-    if (out / MANIFEST_FILE).exists() and not (own and own.resolve() == out.resolve()):
+    if (out / RUN_FILE).exists() and not (own and own.resolve() == out.resolve()):
         raise InputError(f"--out: {out} holds a run, with its own report. Name another folder.")
     written = {(out / name).resolve() for name in _MAIN_FILES}
     for source in sources:
@@ -117,12 +117,14 @@ def _remove_earlier_files(folder: Path) -> None:
                 (folder / parent).rmdir()
 
 
-def _exit_code(sources: Sequence[Source], findings: Sequence[Finding], gate: Gate | None) -> int:
+def _exit_code(
+    sources: Sequence[Source], results: Sequence[CurveResult], gate: RegressionGate | None
+) -> int:
     """A gate means nothing on figures that cannot be trusted, so 3 comes before 1."""
-    working = {finding.source for finding in findings if finding.reading.shape != "no_data"}
+    working = {result.source for result in results if result.shape.kind != "no_data"}
     invalid = any(cell.verdict == "invalid" for source in sources for cell in source.cells)
     if invalid or len(working) < len(sources):
         return 3
     if gate and gate.regressions:
         return 1
-    return int(any(finding.misses_gate for finding in findings))
+    return int(any(result.misses_gate for result in results))

@@ -6,7 +6,7 @@ from made_up_cells import cells
 from locust_llm_reports.advice.capacity import Deployment
 from locust_llm_reports.advice.comparison import compare
 from locust_llm_reports.advice.regressions import check_gate
-from locust_llm_reports.advice.results import Source, find
+from locust_llm_reports.advice.results import Source, analyze
 from locust_llm_reports.cells.warnings import CellWarning
 from locust_llm_reports.content.comparison import pick
 
@@ -19,7 +19,7 @@ def source(label, factor=1.0, curve=CURVE, price=None, replicas=1, **shared):
 
 
 def compared(*sources):
-    return compare(find(sources))
+    return compare(analyze(sources))
 
 
 def test_a_multipliers_interval_combines_both_errors():
@@ -71,7 +71,7 @@ def test_curves_scale_alike_only_if_they_do_at_every_level(curve, words):
 def test_a_regression_is_worse_than_the_limit_and_than_chance(candidate, figures):
     after = source("after", **{"ttft_p95_ms": 100} | candidate)
     sources = [source("before", ttft_p95_ms=100), after]
-    gate = check_gate(sources, findings := find(sources), compare(findings), 0.10)
+    gate = check_gate(sources, findings := analyze(sources), compare(findings), 0.10)
     assert {found.figure for found in gate.regressions} == figures
 
 

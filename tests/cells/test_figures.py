@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from locust_llm_core.runfolder.histogram import bucket_ms, count_gaps
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.runfolder.reader import read_run
-from locust_llm_core.runfolder.records import CellRecord, Manifest, write_manifest
+from locust_llm_core.runfolder.records import CellRecord, RunInfo, write_run_info
 from locust_llm_core.runfolder.writer import append_itl, append_requests
 from locust_llm_core.slo import parse_slo
 from locust_llm_reports.cells.figures import summarize_cell
@@ -51,7 +51,7 @@ def summarize(tmp_path):
     def summarize(requests, slo=None, gaps_s=(), **fields):
         known = {"users": 10, "window_start": START, "window_end": END, "rows": len(requests)}
         record = CellRecord(cell=1, profile="p", state="finished", **known | fields)
-        write_manifest(tmp_path, Manifest(label="l", cells=[record]))
+        write_run_info(tmp_path, RunInfo(label="l", cells=[record]))
         append_requests(tmp_path, requests)
         count_gaps(histogram := Counter(), gaps_s)
         append_itl(tmp_path, 1, 1, {"p": histogram})
@@ -274,7 +274,7 @@ def test_a_slow_start_becomes_warm_up():
 @given(st.text(st.characters(codec="utf-8"), min_size=1, max_size=30))
 def test_a_servers_text_stays_one_harmless_field(tmp_path_factory, text):
     folder = tmp_path_factory.mktemp("run")
-    write_manifest(folder, Manifest(label="l"))
+    write_run_info(folder, RunInfo(label="l"))
     append_requests(folder, [request(1.0, error=text), request(2.0, error="=1+1")])
     lines = (folder / "requests.csv").read_text("utf-8").splitlines()
     assert len(lines) == 3

@@ -6,7 +6,7 @@ from made_up_cells import cell
 from locust_llm_core.slo import parse_slo
 from locust_llm_reports.curves.curve import group_curves
 from locust_llm_reports.curves.search import FIRST_LEVEL, next_level
-from locust_llm_reports.curves.shape import read_curve
+from locust_llm_reports.curves.shape import curve_shape
 
 
 def server(seats, slowdown):
@@ -21,7 +21,7 @@ def search(measure, slo=None):
         level = next_level(made, slo)
     levels = [each.users for each in made]
     assert len(set(levels)) == len(levels) <= 10
-    return read_curve(group_curves(made)[0], slo), levels
+    return curve_shape(group_curves(made)[0], slo), levels
 
 
 @pytest.mark.parametrize("slowdown", [0, 1, 5])

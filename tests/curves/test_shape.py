@@ -7,7 +7,7 @@ from made_up_cells import cell, cells
 
 from locust_llm_core.slo import parse_slo
 from locust_llm_reports.advice.capacity import Deployment
-from locust_llm_reports.advice.results import Source, find
+from locust_llm_reports.advice.results import Source, analyze
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content.answer import curve_answer
 
@@ -25,7 +25,7 @@ def sweep(failing=()):
 def finding_of(made, slo=None, **deployment):
     source = Source(Path("run"), made, gate=slo and parse_slo(slo))
     source.deployment = Deployment(**deployment)
-    return find([source])[0]
+    return analyze([source])[0]
 
 
 def test_a_curve_that_rises_flattens_and_falls_gives_every_term():
@@ -115,7 +115,7 @@ def test_curves_on_one_chart_share_their_lowest_common_level_or_a_labels_cell():
     def normalized(baseline):
         small = cells({1: 100, 4: 400, 16: 800}, label="small")
         large = cells({4: 200, 16: 300}, label="large")
-        find([Source(Path("run"), small + large)], baseline)
+        analyze([Source(Path("run"), small + large)], baseline)
         return [each.figures["normalized_throughput"] for each in small + large]
 
     assert normalized(None) == [0.25, 1, 2, 1, 1.5]

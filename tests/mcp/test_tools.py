@@ -68,8 +68,8 @@ async def refusal(client, tool, **arguments):
 async def test_a_context_benchmark_returns_findings_that_a_later_report_repeats(client, host, home):
     told = []
 
-    async def on_progress(*news):
-        told.append(news)
+    async def on_progress(*state):
+        told.append(state)
 
     grid = {"context_lengths": [64, 512], "concurrencies": [1, 2], "duration": 1}
     label = "--launch=touch launched"

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from locust_llm_core.model.prefix_cache import PrefixCache, block_hashes
-from locust_llm_core.model.scheduler import Limits, Request, Scheduler
+from locust_llm_core.model.scheduler import Job, Limits, Scheduler
 
 
 def scheduler_with(requests, seqs=8, budget=100, kv=10_000):
@@ -12,7 +12,7 @@ def scheduler_with(requests, seqs=8, budget=100, kv=10_000):
 
 
 def test_a_long_prompt_is_computed_in_chunks_beside_the_decodes():
-    short, long = Request(10, 9), Request(250, 1)
+    short, long = Job(10, 9), Job(250, 1)
     scheduler = scheduler_with([short, long])
     steps = [scheduler.step() for _ in range(3)]
     assert [step.chunks for step in steps] == [[(0, 10), (0, 90)], [(90, 189)], [(189, 250)]]
@@ -21,7 +21,7 @@ def test_a_long_prompt_is_computed_in_chunks_beside_the_decodes():
 
 
 def test_a_full_cache_preempts_the_newest_which_is_then_computed_again():
-    old, new = Request(10, 8), Request(10, 8)
+    old, new = Job(10, 8), Job(10, 8)
     scheduler = scheduler_with([old, new], kv=24)
     steps = [scheduler.step() for _ in range(9)]
     assert [step.preemptions for step in steps[:5]] == [0, 0, 0, 1, 0]
@@ -30,7 +30,7 @@ def test_a_full_cache_preempts_the_newest_which_is_then_computed_again():
 
 
 def test_an_aborted_request_gives_its_seat_and_cache_to_the_next():
-    first, second, third = (Request(10, 50) for _ in range(3))
+    first, second, third = (Job(10, 50) for _ in range(3))
     scheduler = scheduler_with([first, second, third], seqs=1)
     scheduler.step()
     scheduler.abort(first)
@@ -57,7 +57,7 @@ def test_the_prefix_cache_serves_whole_blocks_and_drops_ends_before_openings():
     st.integers(100, 300),
 )
 def test_every_request_ends_once_and_no_step_passes_a_limit(lengths, seqs, budget, kv):
-    requests = [Request(*pair) for pair in lengths]
+    requests = [Job(*pair) for pair in lengths]
     scheduler = scheduler_with(requests, seqs, budget, kv)
     finished, generated = [], 0
     while scheduler.running or scheduler.waiting:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from locust_llm_core.errors import InputError
 from locust_llm_reports.advice.comparison import compare
 from locust_llm_reports.advice.regressions import check_gate
-from locust_llm_reports.advice.results import find
+from locust_llm_reports.advice.results import analyze
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.sources.imported.headings import meaning_of
 from locust_llm_reports.sources.loading import load_sources
@@ -38,14 +38,14 @@ def column(source, figure):
 def test_a_level_that_failed_only_in_the_candidate_is_a_regression(load):
     table = "users,output tokens/s,status\n1,100,ok\n4,400,ok\n8,{}\nTotal,1,\n"
     before, after = load(table.format("800,ok"), "a.csv"), load(table.format(",failed"), "b.csv")
-    (comparison,) = compare(find([before, after]))
+    (comparison,) = compare(analyze([before, after]))
     assert comparison.advantage.value == 0.5
     assert regressions(before, after) == [(8, "failed")]
     assert regressions(after, before) == []
 
 
 def regressions(*sources):
-    gate = check_gate(sources, findings := find(sources), compare(findings), 0.1)
+    gate = check_gate(sources, findings := analyze(sources), compare(findings), 0.1)
     return [(found.candidate.level, found.figure) for found in gate.regressions]
 
 
@@ -66,7 +66,7 @@ def regressions(*sources):
 def test_a_failed_row_belongs_to_its_own_curve(load, label, heading, own, other, failed, levels):
     rows = [f"{name},{users},{users * 100}" for name in (own, other) for users in (1, 4)]
     table = "\n".join([f"{heading},users,output tokens/s", *rows, f"{failed},8,OOM"])
-    findings = find([load(table, label=label)])
+    findings = analyze([load(table, label=label)])
     assert [finding.failed_levels for finding in findings] == [levels, []]
     assert [finding.next_levels for finding in findings] == [() if levels else (8, 16), (8, 16)]
 
@@ -141,12 +141,12 @@ def test_a_table_reads_alike_however_it_was_saved(load, saved):
     assert [cell.users for cell in source.cells] == [1, 8, 32, 64]
     assert column(source, "ttft_mean_ms") == [250, 500, 1500, 3125]
     assert column(source, "input_tokens_per_s") == [4000.5, 16000, 21000, 20500]
-    reading = find([source])[0].reading
+    reading = analyze([source])[0].reading
     assert (reading.knee, reading.interactive, reading.avoid_from) == (32, (1, 8), 64)
 
 
 def test_a_missing_ttft_costs_only_its_own_level(load):
-    assert find([load(SWEEP.replace("0.25", "n/a"))])[0].reading.interactive == (8, 8)
+    assert analyze([load(SWEEP.replace("0.25", "n/a"))])[0].reading.interactive == (8, 8)
 
 
 def test_lengths_may_be_written_in_thousands(load):
@@ -230,7 +230,7 @@ def test_models_lengths_and_other_settings_each_get_their_curve(load):
         for tp in (1, 4)
         for users in (1, 2)
     )
-    findings = find([load("model,prompt_tokens,tp,users,prefill_tps\n" + "\n".join(rows))])
+    findings = analyze([load("model,prompt_tokens,tp,users,prefill_tps\n" + "\n".join(rows))])
     assert {(f.curve.label, f.curve.workload.input_tokens) for f in findings} == {
         (f"{model}, tp {tp}", length) for model in "ab" for tp in (1, 4) for length in (1000, 1100)
     }
@@ -239,7 +239,7 @@ def test_models_lengths_and_other_settings_each_get_their_curve(load):
 def test_repeated_trials_are_averaged_and_measured_lengths_do_not_split_a_curve(load):
     source = load("run,users,isl,rps\n1,1,498,2\n2,1,498,4\n1,2,503,5\n2,2,503,7\n")
     assert column(source, "requests_per_s") == [3, 6]
-    assert len(find([source])) == 1
+    assert len(analyze([source])) == 1
     assert any("averaged" in note for note in source.notes)
 
 
@@ -254,7 +254,7 @@ def test_repeated_trials_are_averaged_and_measured_lengths_do_not_split_a_curve(
 )
 def test_a_files_failures_lower_the_cap(load, heading, values):
     rows = map(",".join, zip(("1,1", "4,4", "16,9", "64,9"), values, strict=True))
-    assert find([load(f"users,rps,{heading}\n" + "\n".join(rows))])[0].reading.cap == 4
+    assert analyze([load(f"users,rps,{heading}\n" + "\n".join(rows))])[0].reading.cap == 4
 
 
 @pytest.mark.parametrize(
@@ -331,7 +331,7 @@ def test_vllm_benchmarks_form_one_curve_as_files_a_folder_or_appended_lines(load
         load_sources([tmp_path / "sweep"], ReportOptions()),
         [load("\n".join(map(json.dumps, results)), "all.json")],
     ):
-        (finding,) = find(sources)
+        (finding,) = analyze(sources)
         assert (finding.reading.knee, finding.thresholds.latency.at_cap_s) == (8, 2.5)
 
 
@@ -339,7 +339,7 @@ def test_vllm_benchmarks_of_one_level_or_of_two_tokenizers_are_compared(tmp_path
     rivals = bench_files(tmp_path / "a", bench(2, 8), bench(3, 8))
     models = bench_files(tmp_path / "b", bench(2, 8), bench(3, 8, model="n", prompt=999))
     for paths in (rivals, models):
-        (comparison,) = compare(find(load_sources(paths, ReportOptions())))
+        (comparison,) = compare(analyze(load_sources(paths, ReportOptions())))
         assert comparison.advantage.value == pytest.approx(1.5, abs=0.01)
 
 
@@ -348,7 +348,7 @@ def test_the_tail_of_a_short_benchmark_is_not_overload(load):
     results = [bench(1.9, rate=2.0), bench(8, rate=10.0), bench(8.5, rate=40.0)]
     source = load(json.dumps(results), "rates.json")
     assert [cell.verdict for cell in source.cells] == ["valid", "valid", "suspect"]
-    assert find([source])[0].reading.cap == 10
+    assert analyze([source])[0].reading.cap == 10
 
 
 def test_throughput_that_the_chips_cannot_compute_is_flagged(load):

@@ -218,7 +218,7 @@ def test_a_context_sweep_adds_a_line_for_each_load_and_a_heat_map(tmp_path):
 def test_the_servers_own_metrics_stand_beside_ours(tmp_path, undrawn):
     run = RecordedRun(tmp_path / "run", seats=4)
     run.sweep(4, 16)
-    for record in run.manifest.cells:
+    for record in run.info.cells:
         for replica in "ab":
             gauges = {"running": 2, "waiting": record.users / 2 - 2, "kv_usage": 0.25}
             moments = [record.window_start + second for second in range(15)]
@@ -242,7 +242,7 @@ def test_the_servers_own_metrics_stand_beside_ours(tmp_path, undrawn):
 
 def test_text_from_users_and_servers_stays_text(tmp_path, capsys):
     run = RecordedRun(tmp_path / "run", HOSTILE)
-    run.manifest.command.append(HOSTILE)
+    run.info.command.append(HOSTILE)
     run.sweep(1, 16, profile=HOSTILE)
     print_report(report_on(run.sweep(32, profile=HOSTILE, error=HOSTILE)))
     assert "\x1b" not in capsys.readouterr().out

@@ -110,7 +110,7 @@ def test_the_simulator_is_started_awaited_and_stopped(tmp_path):
     command = shlex.join([str(BIN / "locust-llm"), "simulate", "--port", str(port)])
     with launch(command, tmp_path / "log", on_wait=lambda *wait: waits.append(wait)) as server:
         assert requests.get(f"http://127.0.0.1:{port}/health").ok
-        assert server.obituary() is None and waits
+        assert server.exit_message() is None and waits
     assert "Simulating" in (tmp_path / "log").read_text()
     with pytest.raises(requests.ConnectionError):
         requests.get(f"http://127.0.0.1:{port}/health")
@@ -137,7 +137,7 @@ def test_a_later_death_has_an_obituary(tmp_path):
     with launch(stubborn("--port", free_port()), log := tmp_path / "log") as server:
         wait_until(log.read_text)
         psutil.Process(pids(log)[0]).kill()
-        assert "signal 9" in wait_until(server.obituary) == server.obituary()
+        assert "signal 9" in wait_until(server.exit_message) == server.exit_message()
 
 
 def test_a_server_that_never_gets_healthy_is_given_up(tmp_path):

@@ -17,7 +17,7 @@ time.time, time.monotonic = lambda: wall() + 420, lambda: steady() + 9000
 OTHER_VERSION = "import locust_llm_core.version as v; v.VERSION = '0.0.1'"
 
 
-class Cluster(contextlib.ExitStack):
+class WorkerOptions(contextlib.ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder, self.out, self.port = folder, folder / "out", free_port()
@@ -49,7 +49,7 @@ class Cluster(contextlib.ExitStack):
 
 @pytest.fixture
 def cluster(tmp_path):
-    with Cluster(tmp_path) as cluster:
+    with WorkerOptions(tmp_path) as cluster:
         yield cluster
 
 

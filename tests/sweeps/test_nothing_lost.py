@@ -26,8 +26,8 @@ def assert_resumes(out):
     assert records(out) == [(2, "finished"), (4, "abandoned"), (4, "finished")], done.output
     assert [cell["users"] for cell in cells(out)] == ["2", "4"]
     assert {row["attempt"] for row in rows(out) if row["cell"] == "1"} == {"1"}
-    manifest = read_json(out / "run.json")
-    assert (manifest["state"], manifest["seed"], manifest["notes"]) == ("finished", 7, [])
+    info = read_json(out / "run.json")
+    assert (info["state"], info["seed"], info["notes"]) == ("finished", 7, [])
 
 
 @pytest.mark.parametrize(

@@ -31,13 +31,13 @@ class Site:
         body = urllib.parse.urlencode({"user_count": 2, "spawn_rate": 100, **fields}).encode()
         return json.loads(self.ask("swarm", body)[1])
 
-    def news(self):
+    def state(self):
         return json.loads(self.ask("llm/live")[1])
 
     def until_stopped(self):
-        wait_until(lambda: self.news().get("stage") == "over")
+        wait_until(lambda: self.state().get("stage") == "over")
         wait_until(lambda: b'"state": "stopped"' in self.ask("")[1])
-        return self.news()
+        return self.state()
 
     def listens(self):
         assert self.process.poll() is None, (self.folder / "web.log").read_text()

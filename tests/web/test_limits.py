@@ -78,12 +78,12 @@ def test_a_sweep_keeps_its_users_and_its_download_holds_only_the_run(site, serve
     (site.folder / "plots").mkdir()
     (site.folder / "plots" / "link.png").symlink_to(site.folder / "private.yaml")
     assert site.start(host=server.url, llm_users="2", llm_duration="3")["success"]
-    wait_until(lambda: site.news().get("now"))
+    wait_until(lambda: site.state().get("now"))
     assert "sets the users itself" in site.start(user_count=9)["message"]
     assert site.ask("llm/run.zip")[0] == 404
-    news = site.until_stopped()
-    assert [(cell["profile"], cell["users"]) for cell in news["cells"]] == [("mine", 2)]
-    last = [sample for sample in news["samples"] if "output_tokens_per_s" in sample][-1]
+    state = site.until_stopped()
+    assert [(cell["profile"], cell["users"]) for cell in state["cells"]] == [("mine", 2)]
+    last = [sample for sample in state["samples"] if "output_tokens_per_s" in sample][-1]
     assert last["output_tokens_per_s"] / last["input_tokens_per_s"] == pytest.approx(0.3, rel=0.3)
 
     with zipfile.ZipFile(io.BytesIO(site.ask("llm/run.zip")[1])) as archive:

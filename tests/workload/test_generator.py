@@ -9,7 +9,7 @@ from scipy import stats
 from locust_llm_core.errors import InputError
 from locust_llm_core.workload.arrivals import Arrival
 from locust_llm_core.workload.files.loading import load_workload
-from locust_llm_core.workload.generator import Script
+from locust_llm_core.workload.generator import RequestGenerator
 from locust_llm_core.workload.profile import Profile
 from locust_llm_core.workload.prompts import CANDIDATE_WORDS, Calibration, Filler, check_fits
 
@@ -26,7 +26,7 @@ def calibrated(**fields):
 
 def script_of(fields, **place):
     place = {"seed": 0, "run_key": "run", "cell": 0, "worker": 0, "workers": 1} | place
-    return Script(*calibrated(**fields), **place)
+    return RequestGenerator(*calibrated(**fields), **place)
 
 
 def first_turns(script, count):

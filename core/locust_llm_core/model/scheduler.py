@@ -20,7 +20,7 @@ class Limits:
 
 
 @dataclass(eq=False, slots=True)
-class Request:
+class Job:
     prompt_tokens: int
     max_tokens: int
     block_hashes: Sequence[int] = ()
@@ -35,9 +35,9 @@ class Step:
     tokens: int = 0
     decodes: list[int] = field(default_factory=list)  # the length of each sequence
     chunks: list[tuple[int, int]] = field(default_factory=list)  # of prompts: start and end
-    admitted: list[Request] = field(default_factory=list)  # for the first time
-    first_tokens: list[Request] = field(default_factory=list)
-    finished: list[Request] = field(default_factory=list)
+    admitted: list[Job] = field(default_factory=list)  # for the first time
+    first_tokens: list[Job] = field(default_factory=list)
+    finished: list[Job] = field(default_factory=list)
     generated: int = 0
     preemptions: int = 0
 
@@ -45,26 +45,26 @@ class Step:
 class Scheduler:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.waiting: deque[Request] = deque()
-        self.running: list[Request] = []
+        self.waiting: deque[Job] = deque()
+        self.running: list[Job] = []
         self.kv_tokens = 0
         self._cache = PrefixCache(limits.kv_cache_tokens)
 
-    def abort(self, request: Request) -> None:
-        if request.held:
-            self._release(request)
-        elif request in self.waiting:
-            self.waiting.remove(request)
+    def abort(self, job: Job) -> None:
+        if job.held:
+            self._release(job)
+        elif job in self.waiting:
+            self.waiting.remove(job)
 
     def step(self) -> Step:
         """Chooses the next batch, and leaves every request as it is once that batch has run."""
         step, limits = Step(), self.limits
-        for request in self.running:  # preemption shortens the list from its end
+        for job in self.running:  # preemption shortens the list from its end
             if step.tokens == limits.max_num_batched_tokens:
                 break
-            if request.computed == request.held and not self._grow(request, step):
+            if job.computed == job.held and not self._grow(job, step):
                 break
-            self._advance(request, step)
+            self._advance(job, step)
         while (
             self.waiting
             and not step.preemptions
@@ -73,54 +73,54 @@ class Scheduler:
             and self._admit(self.waiting[0], step)
         ):
             self._advance(self.waiting.popleft(), step)
-        for request in step.finished:
-            self._release(request)
+        for job in step.finished:
+            self._release(job)
         return step
 
-    def _grow(self, request: Request, step: Step) -> bool:
+    def _grow(self, job: Job, step: Step) -> bool:
         if self.kv_tokens == self.limits.kv_cache_tokens:
             newest = self.running[-1]
             self._release(newest)
             self.waiting.appendleft(newest)
             step.preemptions += 1
-            if newest is request:
+            if newest is job:
                 return False
-        request.held += 1
+        job.held += 1
         self.kv_tokens += 1
         return True
 
-    def _admit(self, request: Request, step: Step) -> bool:
-        needed = request.prompt_tokens + request.generated
+    def _admit(self, job: Job, step: Step) -> bool:
+        needed = job.prompt_tokens + job.generated
         if self.kv_tokens + needed > self.limits.kv_cache_tokens:
             return False
-        request.held, request.computed = needed, 0
+        job.held, job.computed = needed, 0
         self.kv_tokens += needed
-        self.running.append(request)
-        if request.cached_tokens is None:
-            request.computed = self._cache.cached_tokens(request.block_hashes)
-            request.cached_tokens = request.computed
-            self._cache.add(request.block_hashes)
-            step.admitted.append(request)
+        self.running.append(job)
+        if job.cached_tokens is None:
+            job.computed = self._cache.cached_tokens(job.block_hashes)
+            job.cached_tokens = job.computed
+            self._cache.add(job.block_hashes)
+            step.admitted.append(job)
         return True
 
-    def _advance(self, request: Request, step: Step) -> None:
-        start, end = request.computed, request.held
+    def _advance(self, job: Job, step: Step) -> None:
+        start, end = job.computed, job.held
         if end - start == 1:
             step.decodes.append(end)
         else:
             end = min(end, start + self.limits.max_num_batched_tokens - step.tokens)
             step.chunks.append((start, end))
         step.tokens += end - start
-        request.computed = end
-        if end == request.held:
-            request.generated += 1
+        job.computed = end
+        if end == job.held:
+            job.generated += 1
             step.generated += 1
-            if request.generated == 1:
-                step.first_tokens.append(request)
-            if request.generated == request.max_tokens:
-                step.finished.append(request)
+            if job.generated == 1:
+                step.first_tokens.append(job)
+            if job.generated == job.max_tokens:
+                step.finished.append(job)
 
-    def _release(self, request: Request) -> None:
-        self.running.remove(request)
-        self.kv_tokens -= request.held
-        request.held = 0
+    def _release(self, job: Job) -> None:
+        self.running.remove(job)
+        self.kv_tokens -= job.held
+        job.held = 0

@@ -9,7 +9,7 @@ import pandas as pd
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.runfolder.measurement import COLUMNS
-from locust_llm_core.runfolder.records import Manifest, read_manifest
+from locust_llm_core.runfolder.records import RunInfo, read_run_info
 from locust_llm_core.runfolder.server_samples import SERVER_FILE
 from locust_llm_core.runfolder.writer import ITL_FILE, REQUESTS_FILE, whole_rows_size
 
@@ -32,7 +32,7 @@ _ITL_TYPES = {
 @dataclass(frozen=True)
 class RunData:
     folder: Path
-    manifest: Manifest
+    info: RunInfo
     requests: pd.DataFrame
     itl: pd.DataFrame
     server: pd.DataFrame  # empty when the server had no metrics
@@ -42,7 +42,7 @@ def read_run(folder: Path, from_byte: int = 0) -> RunData:
     """`from_byte` skips the requests before a row's start, to read just the latest cell."""
     return RunData(
         folder,
-        read_manifest(folder),
+        read_run_info(folder),
         _read_table(folder / REQUESTS_FILE, _REQUEST_TYPES, from_byte),
         _read_table(folder / ITL_FILE, _ITL_TYPES),
         _read_table(folder / SERVER_FILE, {}),

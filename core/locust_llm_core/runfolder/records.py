@@ -8,7 +8,7 @@ import msgspec
 from locust_llm_core.errors import InputError
 
 FORMAT_VERSION = 1
-MANIFEST_FILE = "run.json"
+RUN_FILE = "run.json"
 
 
 class CellRecord(msgspec.Struct, kw_only=True):
@@ -51,7 +51,7 @@ class ServerRecord(msgspec.Struct, kw_only=True):
     time_scale: float = 1.0  # a simulator's clock runs this many times faster than real time
 
 
-class Manifest(msgspec.Struct, kw_only=True):
+class RunInfo(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     state: Literal["running", "finished", "interrupted", "failed"] = "running"
     label: str
@@ -78,8 +78,8 @@ class Manifest(msgspec.Struct, kw_only=True):
         return [record for record in self.cells if record.state == "finished"]
 
 
-def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST_FILE
+def read_run_info(folder: Path) -> RunInfo:
+    path = folder / RUN_FILE
     try:
         fields = msgspec.json.decode(path.read_text("utf-8-sig"), type=dict[str, Any])
         if isinstance(version := fields.get("format_version"), int) and version > FORMAT_VERSION:
@@ -87,18 +87,18 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{path} has format {version}, and this locust-llm reads up to {FORMAT_VERSION}. "
                 "Upgrade locust-llm."
             )
-        return msgspec.convert(fields, Manifest)
+        return msgspec.convert(fields, RunInfo)
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(
-            f"{folder} is not a run folder: it has no {MANIFEST_FILE}. "
+            f"{folder} is not a run folder: it has no {RUN_FILE}. "
             "Name a folder that `locust-llm run` wrote."
         ) from None
     except (OSError, UnicodeError, msgspec.DecodeError) as error:
         raise InputError(f"{path} cannot be read: {error}. Restore it from a copy.") from None
 
 
-def write_manifest(folder: Path, manifest: Manifest) -> None:
+def write_run_info(folder: Path, info: RunInfo) -> None:
     """Replaces the file in one step, so that a crash leaves the old one whole."""
-    draft = folder / f".{MANIFEST_FILE}.new"
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
-    draft.replace(folder / MANIFEST_FILE)
+    draft = folder / f".{RUN_FILE}.new"
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(info)) + b"\n")
+    draft.replace(folder / RUN_FILE)

@@ -16,10 +16,16 @@ from locust_llm_core.workload.prompts import (
     user_message,
 )
 from locust_llm_core.workload.request import Request
-from locust_llm_core.workload.workload import TURN_TEMPLATE_TOKENS, Message, Part, Row, Workload
+from locust_llm_core.workload.workload import (
+    TURN_TEMPLATE_TOKENS,
+    DatasetRow,
+    Message,
+    Part,
+    Workload,
+)
 
 
-class Script:
+class RequestGenerator:
     """All of a conversation is drawn when it begins, so the order of replies changes nothing."""
 
     def __init__(
@@ -111,13 +117,13 @@ class Script:
         index = int(self._share(f"prefix/{part.name}") * part.prefix_count)
         return self._filler.prefix(part.name, index, part.prefix_tokens)
 
-    def _next_row(self, part: Part) -> tuple[Row, bool]:
+    def _next_row(self, part: Part) -> tuple[DatasetRow, bool]:
         laps, index = divmod(self._next_rows[part.name] + self._worker, len(part.rows))
         self._next_rows[part.name] += self._workers
         return part.rows[index], laps > 0
 
 
-def _turns_of(row: Row) -> list[list[Message]]:
+def _turns_of(row: DatasetRow) -> list[list[Message]]:
     """The row's side of the conversation: the model will supply the other."""
     turns: list[list[Message]] = [[]]
     for message in row.messages:

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from locust_llm_core.workload.distributions import Distribution, bin_name, observed
-from locust_llm_core.workload.generator import Script
+from locust_llm_core.workload.generator import RequestGenerator
 from locust_llm_core.workload.prompts import CANDIDATE_WORDS, Calibration, check_fits
 from locust_llm_core.workload.workload import Part, Workload
 
@@ -86,7 +86,7 @@ def _distribution(title: str, distribution: Distribution) -> list[str]:
 
 def _sample(part: Part, calibration: Calibration) -> list[str]:
     alone = Workload(name=part.name, parts=[part])
-    script = Script(alone, calibration, seed=0, run_key="", cell=0, worker=0, workers=1)
+    script = RequestGenerator(alone, calibration, seed=0, run_key="", cell=0, worker=0, workers=1)
     request = next(script.conversation())
     body = dict(request.body)
     if request.max_tokens:

@@ -45,7 +45,7 @@ _CONFLICTS = (
 
 
 @dataclass
-class Draft:
+class ProfileSpec:
     """A valid profile whose dataset, trace and parts are still to be read."""
 
     source: Field
@@ -53,7 +53,7 @@ class Draft:
     dataset: Field | None = None
     column: str | None = None
     trace: Field | None = None
-    mix: list[tuple["Draft | Field", float]] = field(default_factory=list)
+    mix: list[tuple["ProfileSpec | Field", float]] = field(default_factory=list)
 
 
 class Profile:
@@ -66,13 +66,13 @@ class Profile:
 
     def __init__(self, **fields: Any) -> None:
         self._fields = {name: value for name, value in fields.items() if value is not None}
-        self.name = draft_of(self).workload.name
+        self.name = spec_of(self).workload.name
 
     def __repr__(self) -> str:
         return f"Profile(name={self.name!r}, ...)"
 
 
-def draft_of(profile: Profile) -> Draft:
+def spec_of(profile: Profile) -> ProfileSpec:
     return parse_profile(Field(profile._fields, lambda _: "Profile"))
 
 
@@ -85,21 +85,21 @@ def parse_name(given: Field) -> str:
     return name
 
 
-def parse_profile(source: Field) -> Draft:
+def parse_profile(source: Field) -> ProfileSpec:
     fields = source.fields(FIELDS, required=["name"])
     name = parse_name(fields["name"])
-    draft = Draft(source, Workload(name=name, parts=[]))
+    spec = ProfileSpec(source, Workload(name=name, parts=[]))
     if slo := fields.get("slo"):
         limits = slo.items() if isinstance(slo.value, list | tuple) else [slo]
-        draft.workload.slo = str(parse_slo(",".join(map(Field.text, limits)), slo.where))
+        spec.workload.slo = str(parse_slo(",".join(map(Field.text, limits)), slo.where))
     if "arrivals" in fields:
-        _parse_arrivals(fields["arrivals"], draft)
+        _parse_arrivals(fields["arrivals"], spec)
     if "mix" in fields:
         for key in fields:
             if key not in MIX_FIELDS:
                 raise fields[key].error("does not apply to a mix. Set it in the mix's profiles.")
-        draft.mix = _parse_mix(fields["mix"])
-        return draft
+        spec.mix = _parse_mix(fields["mix"])
+        return spec
     for one, other, reason in _CONFLICTS:
         if one in fields and other in fields:
             raise fields[other].error(f"cannot go with {one}. {reason}")
@@ -107,12 +107,12 @@ def parse_profile(source: Field) -> Draft:
         if isinstance(dataset.value, Mapping):
             options = dataset.fields(("path", "column"), required=["path"])
             dataset = options["path"]
-            draft.column = options["column"].text() if "column" in options else None
-        draft.dataset = _parse_path(dataset)
-    elif not draft.trace:
+            spec.column = options["column"].text() if "column" in options else None
+        spec.dataset = _parse_path(dataset)
+    elif not spec.trace:
         source.fields(FIELDS, required=["input_tokens", "output_tokens"])
-    draft.workload.parts = [_parse_part(name, fields)]
-    return draft
+    spec.workload.parts = [_parse_part(name, fields)]
+    return spec
 
 
 def _parse_path(path: Field) -> Field:
@@ -168,34 +168,34 @@ def _parse_think_time(think_time: Field) -> tuple[float, float]:
     return low, high
 
 
-def _parse_arrivals(arrivals: Field, draft: Draft) -> None:
+def _parse_arrivals(arrivals: Field, spec: ProfileSpec) -> None:
     if isinstance(arrivals.value, Mapping):
         fields = arrivals.fields(("process", "cv", "path"), required=["process"])
     else:
         fields = {"process": arrivals}
-    process = draft.workload.process = cast(Process, fields["process"].choice(get_args(Process)))
+    process = spec.workload.process = cast(Process, fields["process"].choice(get_args(Process)))
     for key, owner, example in (("cv", "gamma", "2"), ("path", "trace", "requests.csv")):
         if key in fields and process != owner:
             raise fields[key].error(f"applies only to process: {owner}. Change one of them.")
         if key not in fields and process == owner:
             raise arrivals.error(f"{key} is missing. Write {{process: {owner}, {key}: {example}}}.")
     if "cv" in fields:
-        draft.workload.cv = fields["cv"].number(0.01, LARGEST_CV)
+        spec.workload.cv = fields["cv"].number(0.01, LARGEST_CV)
     if "path" in fields:
-        draft.trace = _parse_path(fields["path"])
+        spec.trace = _parse_path(fields["path"])
 
 
-def _parse_mix(mix: Field) -> list[tuple[Draft | Field, float]]:
+def _parse_mix(mix: Field) -> list[tuple[ProfileSpec | Field, float]]:
     if "mix" in mix.path[:-1]:
         raise mix.error("a mix cannot hold a mix. List its profiles in the outer one.")
-    entries: list[tuple[Draft | Field, float]] = []
+    entries: list[tuple[ProfileSpec | Field, float]] = []
     if len(items := mix.items()) > MOST_PARTS:
         raise mix.error(f"has more than the limit of {MOST_PARTS} profiles.")
     for item in items:
         fields = item.fields(("profile", "weight"), required=["profile"])
         profile, weight = fields["profile"], fields.get("weight", item.child("weight", 1))
         if isinstance(profile.value, Profile):
-            entries.append((draft_of(profile.value), weight.positive()))
+            entries.append((spec_of(profile.value), weight.positive()))
         elif isinstance(profile.value, Mapping):
             for key, value in profile.pairs().items():
                 if key in ("arrivals", "slo"):

@@ -17,7 +17,7 @@ TURN_TEMPLATE_TOKENS = 16  # an allowance for what a chat template adds around e
 FOLLOWUP_TOKENS = 50
 
 
-class Row(msgspec.Struct, array_like=True):
+class DatasetRow(msgspec.Struct, array_like=True):
     """One prompt or conversation of a dataset."""
 
     messages: list[Message]
@@ -32,7 +32,7 @@ class Part(msgspec.Struct, kw_only=True):
     endpoint: Endpoint = "chat"
     input_tokens: Distribution | None = None  # None for a dataset
     output_tokens: Distribution | None = None  # None leaves it to the dataset's row or the model
-    rows: list[Row] = []
+    rows: list[DatasetRow] = []
     system_prompt: str | None = None
     prefix_tokens: int = 0
     prefix_count: int = 0

@@ -17,17 +17,17 @@ from locust_llm_reports.curves.search import FIRST_LEVEL, next_level
 
 
 def _find(run: RunData, cell: int, attempt: int) -> CellRecord:
-    return next(r for r in run.manifest.cells if (r.cell, r.attempt) == (cell, attempt))
+    return next(r for r in run.info.cells if (r.cell, r.attempt) == (cell, attempt))
 
 
 def _slo(run: RunData, profiles_own: str | None) -> Slo | None:
-    text = run.manifest.options.get("slo") or profiles_own
+    text = run.info.options.get("slo") or profiles_own
     return parse_slo(text) if text else None
 
 
 def window(folder: str, from_byte: int, cell: int, attempt: int, start: float, end: float) -> Any:
     run = read_run(Path(folder), from_byte)
-    record, time_scale = _find(run, cell, attempt), run.manifest.server.time_scale
+    record, time_scale = _find(run, cell, attempt), run.info.server.time_scale
     rows = rows_of(run.requests, record).sort_values("sent_at")
     slo = _slo(run, record.slo)
     found = settled_window(rows, Window(start, end), slo, time_scale, record.open_loop)
@@ -46,9 +46,9 @@ def result(folder: str, from_byte: int, cell: int, attempt: int) -> Any:
 
 def level(folder: str, profile: str, input_tokens: int | None, slo: str | None) -> Any:
     run = read_run(Path(folder))
-    run.manifest.cells = [
+    run.info.cells = [
         record
-        for record in run.manifest.cells
+        for record in run.info.cells
         if (record.profile, record.input_tokens) == (profile, input_tokens)
     ]
     cells = summarize_run(run, limits := _slo(run, slo))

@@ -32,7 +32,7 @@ class CellResult:
     verdict: str
 
 
-class Analyst:
+class AnalysisProcess:
     def __init__(self, output: TextIO) -> None:
         """Reports are printed to `output`."""
         self._output = output

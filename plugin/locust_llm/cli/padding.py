@@ -133,13 +133,15 @@ def _advice(best: Estimate, default: Estimate) -> str:
 
 def _sample(source: str) -> tuple[str, list[Lengths]]:
     from locust_llm_core.workload.files.loading import load_workload
-    from locust_llm_core.workload.generator import Script
+    from locust_llm_core.workload.generator import RequestGenerator
     from locust_llm_core.workload.prompts import Calibration
 
     workload = load_workload(source)
     overheads = {part.name: len((part.system_prompt or "").split()) for part in workload.parts}
     calibration = Calibration(["the", "and"], overheads)
-    script = Script(workload, calibration, seed=0, run_key="", cell=0, worker=0, workers=1)
+    script = RequestGenerator(
+        workload, calibration, seed=0, run_key="", cell=0, worker=0, workers=1
+    )
     lengths: list[Lengths] = []
     while len(lengths) < _SAMPLES and sum(map(sum, lengths)) < _MOST_SAMPLED_TOKENS:
         conversation = script.conversation()
@@ -165,16 +167,16 @@ def _loads_of_run(
     from locust_llm_reports.cells.figures import rows_of, summarize_cell
 
     run = read_run(arguments.run)
-    options = run.manifest.options
+    options = run.info.options
     replicas = parse_count(options.get("replicas") or 1, "run.json: replicas")
     arguments.profile = [name for name in str(options.get("profile") or "").split(",") if name]
     arguments.hardware = arguments.hardware or options.get("hardware")
     with contextlib.suppress(InputError):  # the first line printed names the model assumed
-        served = options.get("model_config") or run.manifest.server.model
+        served = options.get("model_config") or run.info.server.model
         find_model(served)
         arguments.model = arguments.model or served
     loads = []
-    for record in run.manifest.finished_cells:
+    for record in run.info.finished_cells:
         rows = rows_of(run.requests, record)
         rows = rows[(rows["status"] == "ok") & (rows["input_tokens"] * rows["output_tokens"] > 0)]
         fresh = (rows["input_tokens"] - rows["cached_tokens"].fillna(0)).clip(lower=1)

@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from locust_llm.simulator.serving import Settings, serve
+    from locust_llm.simulator.serving import SimulatorSettings, serve
 
     gap = parse_gap(os.environ.get(GAP_VARIABLE) or "0", GAP_VARIABLE)
     accelerator, limits = read_server_arguments(arguments, gap)
@@ -75,7 +75,7 @@ def main(arguments: argparse.Namespace) -> int:
     if arguments.api_key_env and not api_key:
         raise InputError("--api-key-env: that variable is not set. Name one that holds the key.")
     by_name = arguments.model and not os.path.exists(arguments.model)
-    settings = Settings(
+    settings = SimulatorSettings(
         arguments.model if by_name else accelerator.model.name,
         accelerator,
         limits,

@@ -10,9 +10,9 @@ import msgspec
 from gevent.event import Event
 
 from locust_llm.client.exchange import Exchange
-from locust_llm.client.first_token_poll import BEHIND_S, LOOKOUT
+from locust_llm.client.first_token_poll import BEHIND_S, FIRST_TOKENS
 from locust_llm.client.lag import LagMonitor
-from locust_llm.client.stamped_socket import Wire
+from locust_llm.client.stamped_socket import StampedSocket
 from locust_llm.client.target import PATHS, Target, address_of, tls_context
 from locust_llm.client.transport import LINGER_S, UnansweredError
 from locust_llm_core.version import VERSION
@@ -33,17 +33,17 @@ class FastConnection:
         }
         if key := target.api_key:
             self._headers["authorization"] = f"Bearer {key}"
-        self._wire: Wire | None = None
+        self._socket: StampedSocket | None = None
         self._watchers: list[Any] = []
         self._reading: _Response | None = None
         self._unsent = memoryview(b"")
 
     def perform(self, exchange: Exchange) -> None:
-        reused = self._wire is not None
-        wire = self._wire or self._open(exchange)
-        self._unsent = memoryview(wire.seal(self._encode(exchange)))
+        reused = self._socket is not None
+        socket = self._socket or self._open(exchange)
+        self._unsent = memoryview(socket.seal(self._encode(exchange)))
         self._reading = response = _Response(exchange, self._lag)
-        LOOKOUT.add(wire.fileno(), partial(self._read, wire))
+        FIRST_TOKENS.add(socket.fileno(), partial(self._read, socket))
         exchange.sent_at = response.at = monotonic()
         try:
             self._write()
@@ -54,7 +54,7 @@ class FastConnection:
         finally:
             self._reading = None
             response.drop_parser()
-            LOOKOUT.discard(wire.fileno())
+            FIRST_TOKENS.discard(socket.fileno())
         exchange.ended_at = response.at
         if self._unsent or not response.reusable:
             self.close()
@@ -66,22 +66,22 @@ class FastConnection:
         for watcher in self._watchers:
             watcher.stop()
             watcher.close()
-        if self._wire:
-            LOOKOUT.discard(self._wire.fileno())
-            self._wire.close()
-        self._wire, self._watchers, self._reading = None, [], None
+        if self._socket:
+            FIRST_TOKENS.discard(self._socket.fileno())
+            self._socket.close()
+        self._socket, self._watchers, self._reading = None, [], None
 
-    def _open(self, exchange: Exchange) -> Wire:
+    def _open(self, exchange: Exchange) -> StampedSocket:
         tls = tls_context(self._target.ca_pem) if self._address.tls else None
         began_at = monotonic()
         try:
-            self._wire = wire = Wire(self._address, tls)
+            self._socket = socket = StampedSocket(self._address, tls)
         finally:
             exchange.connect_s += monotonic() - began_at
         loop = gevent.get_hub().loop
-        self._watchers = [loop.io(wire.fileno(), _READ), loop.io(wire.fileno(), _WRITE)]
-        self._watchers[0].start(self._read, wire)
-        return wire
+        self._watchers = [loop.io(socket.fileno(), _READ), loop.io(socket.fileno(), _WRITE)]
+        self._watchers[0].start(self._read, socket)
+        return socket
 
     def _encode(self, exchange: Exchange) -> bytes:
         request = exchange.request
@@ -93,9 +93,9 @@ class FastConnection:
         return f"POST {path} HTTP/1.1\r\n{fields}\r\n".encode() + body
 
     def _write(self) -> None:
-        assert self._wire
+        assert self._socket
         try:
-            self._unsent = self._unsent[self._wire.send(self._unsent) :]
+            self._unsent = self._unsent[self._socket.send(self._unsent) :]
         except BlockingIOError:
             pass
         except OSError:  # the read that follows finds the server's answer or the break
@@ -107,18 +107,21 @@ class FastConnection:
             self._unsent = memoryview(b"")  # lets go of the prompt
             self._watchers[1].stop()
 
-    def _read(self, wire: Wire) -> None:
+    def _read(self, socket: StampedSocket) -> None:
         response = self._reading
         try:
-            data = wire.read(response.at if response else 0.0)
+            data = socket.read(response.at if response else 0.0)
         except BlockingIOError:
             return
         except OSError:
             data = None
         if data and response and not response.ended:
-            response.take(data, wire)
-            if wire.read_at - wire.arrived_at > BEHIND_S and wire.read_at > LOOKOUT.due_at:
-                LOOKOUT.look(wire.read_at)
+            response.take(data, socket)
+            if (
+                socket.read_at - socket.arrived_at > BEHIND_S
+                and socket.read_at > FIRST_TOKENS.due_at
+            ):
+                FIRST_TOKENS.look(socket.read_at)
         elif data != b"":  # closed, or speaking out of turn
             if response:
                 response.take_close()
@@ -137,8 +140,8 @@ class _Response:
         self.settled = Event()
         self.begun = self.ended = self.clean = self.reusable = False
 
-    def take(self, data: bytes, wire: Wire) -> None:
-        self.at, self.begun = wire.arrived_at, True
+    def take(self, data: bytes, socket: StampedSocket) -> None:
+        self.at, self.begun = socket.arrived_at, True
         self._bodiless_bytes += len(data)
         reply = self._reply
         frames = reply.frames
@@ -151,9 +154,9 @@ class _Response:
         if self._bodiless_bytes > _HEADER_LIMIT_BYTES:
             reply.fail("stream_error", f"headers passed {_HEADER_LIMIT_BYTES >> 10} KiB")
         if not self._timed and reply.first_at is not None:
-            self._timed, self._exchange.kernel_stamped = True, wire.kernel_stamped
+            self._timed, self._exchange.kernel_stamped = True, socket.kernel_stamped
             self._exchange.judge_first_token(self._lag.lag_s())
-            LOOKOUT.discard(wire.fileno())
+            FIRST_TOKENS.discard(socket.fileno())
         if reply.frames > frames + 1:
             self._exchange.judge_bunch(reply.frames - frames, self._lag.lag_s())
         if reply.over or self.ended:

@@ -11,7 +11,7 @@ BEHIND_S = 0.003
 _READABLE = 1
 
 
-class Lookout:
+class FirstTokenPoll:
     def __init__(self) -> None:
         self.due_at = 0.0
         self._readers: dict[int, Callable[[], None]] = {}
@@ -33,4 +33,4 @@ class Lookout:
                 read()
 
 
-LOOKOUT = Lookout()
+FIRST_TOKENS = FirstTokenPoll()

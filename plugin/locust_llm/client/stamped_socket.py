@@ -21,7 +21,7 @@ _TIMESPEC = struct.Struct("ll")
 _resolved: dict[Address, tuple[float, list[Any]]] = {}
 
 
-class Wire:
+class StampedSocket:
     def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
         self.arrived_at = self.read_at = 0.0
         self.kernel_stamped = False

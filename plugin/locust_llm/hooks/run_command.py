@@ -10,16 +10,16 @@ from pathlib import Path
 
 import gevent
 
-from locust_llm.analysis.process import Analyst
-from locust_llm.hooks.runners import Cluster, Engine, engine
+from locust_llm.analysis.process import AnalysisProcess
+from locust_llm.hooks.runners import Engine, WorkerOptions, engine
 from locust_llm.hooks.signals import Signals, hang_up
 from locust_llm.hooks.user import ProfileUser
 from locust_llm.master.options import as_flags
-from locust_llm.master.plan import plan_subjects
+from locust_llm.master.plan import plan_curves
 from locust_llm.master.progress import StatusLine, progress_bar
 from locust_llm.master.recorder import folder_name, refuse_used_folder, unused_folder
 from locust_llm.master.resume import earlier_run, resumed_settings
-from locust_llm.master.run import Conductor, Job
+from locust_llm.master.run import Run, RunSpec
 from locust_llm.master.settings import parse_settings
 from locust_llm.server.launcher import LaunchedServer, Variant, launched, redacted, variants
 from locust_llm.server.liveness import RunError
@@ -40,35 +40,35 @@ class Errand:
             raise InputError("--vary and --launch-timeout need --launch, the server's command.")
         self._given, self._extras, self._resume = given, extras, resume
         self._launch_s = parse_seconds(extras.get("launch_timeout", "1h"), "--launch-timeout")
-        self._conductor: Conductor | None = None
+        self._run_now: Run | None = None
         self._folders: list[Path] = []
         self._comparison: Path | None = None
 
     def carry_out(self) -> int:
-        jobs = self._plan()
+        specs = self._plan()
         main = gevent.getcurrent()
 
         def interrupt() -> None:
-            if self._conductor:
-                self._conductor.say("Stopping, and saving the finished cells.")
-                self._conductor.interrupt()
+            if self._run_now:
+                self._run_now.say("Stopping, and saving the finished cells.")
+                self._run_now.interrupt()
             else:
                 gevent.kill(main, KeyboardInterrupt)
 
         signals = Signals([signal.SIGINT, signal.SIGTERM, *hang_up()], interrupt)
-        exit_codes, cluster = [], self._cluster(jobs[0][0])
+        exit_codes, cluster = [], self._cluster(specs[0][0])
         with contextlib.suppress(KeyboardInterrupt), engine(cluster, _say) as running:
-            for job, variant in jobs:
+            for spec, variant in specs:
                 if not signals.exit_code:
-                    exit_codes.append(self._run(job, variant, running))
+                    exit_codes.append(self._run(spec, variant, running))
         if self._comparison and len(self._folders) > 1:
             exit_codes.append(self._compare(self._comparison))
         return signals.exit_code or max(exit_codes)
 
-    def _plan(self) -> list[tuple[Job, Variant | None]]:
+    def _plan(self) -> list[tuple[RunSpec, Variant | None]]:
         if "launch" not in self._extras:
-            return [(self._job(self._given), None)]
-        given, jobs = self._given, list[tuple[Job, Variant | None]]()
+            return [(self._spec(self._given), None)]
+        given, specs = self._given, list[tuple[RunSpec, Variant | None]]()
         folder = Path(given.get("out") or unused_folder(None, given.get("label", "launched")))
         for variant in variants(self._extras["launch"], self._extras.get("vary")):
             own = {"host": variant.url, **given, "out": str(folder)}
@@ -76,14 +76,14 @@ class Errand:
                 self._comparison = folder.expanduser()
                 own["out"] = str(folder / folder_name(variant.name))
                 own["label"] = f"{given.get('label', '')} {variant.name}".strip()
-            jobs.append((self._job(own), variant))
-        if len({job.settings.out for job, _ in jobs}) < len(jobs):
+            specs.append((self._spec(own), variant))
+        if len({spec.settings.out for spec, _ in specs}) < len(specs):
             raise InputError("--vary: two values differ only in punctuation. Keep one.")
         if not self._resume:
             refuse_used_folder(self._comparison)
-        return jobs
+        return specs
 
-    def _job(self, given: dict[str, str]) -> Job:
+    def _spec(self, given: dict[str, str]) -> RunSpec:
         earlier = earlier_run(given) if self._resume else None
         if earlier:
             settings = resumed_settings(given, self._extras, earlier)
@@ -95,12 +95,12 @@ class Errand:
             extras["launch"] = redacted(extras["launch"])
         settings = dataclasses.replace(settings, options=settings.options | extras)
         flags = as_flags({"profile": _DEFAULT_PROFILES, **self._given} | extras)
-        subjects = plan_subjects(settings, [ProfileUser])
+        curves = plan_curves(settings, [ProfileUser])
         command = ["locust-llm", "run", *flags]
-        return Job(settings=settings, subjects=subjects, command=command, earlier=earlier)
+        return RunSpec(settings=settings, curves=curves, command=command, earlier=earlier)
 
-    def _cluster(self, job: Job) -> Cluster:
-        options = job.settings.options
+    def _cluster(self, spec: RunSpec) -> WorkerOptions:
+        options = spec.settings.options
 
         def count(name: str, default: int, high: int) -> int:
             flag = "--" + name.replace("_", "-")
@@ -109,7 +109,7 @@ class Errand:
         processes = count("processes", 0, _MOST_PROCESSES)
         remote = count("expect_workers", 0, 10_000)
         wait = options.get("expect_workers_max_wait", "2m")
-        return Cluster(
+        return WorkerOptions(
             processes if processes > 1 or remote else 0,
             remote,
             options.get("master_bind_host", "*"),
@@ -117,39 +117,39 @@ class Errand:
             parse_seconds(wait, "--expect-workers-max-wait"),
         )
 
-    def _run(self, job: Job, variant: Variant | None, running: Engine) -> int:
-        folder = job.settings.out
-        if job.earlier and job.earlier.state == "finished" and folder:
+    def _run(self, spec: RunSpec, variant: Variant | None, running: Engine) -> int:
+        folder = spec.settings.out
+        if spec.earlier and spec.earlier.state == "finished" and folder:
             _say(f"{folder} lacks no cell.")
             self._folders.append(folder)
             return _report([folder], folder)
-        job.before_load = running.await_workers
-        conductor = Conductor(job, running.environment, running.fleet, sys.stdout)
+        spec.before_load = running.await_workers
+        run = Run(spec, running.environment, running.workers, sys.stdout)
         try:
-            with self._server(job, variant) as server:
-                self._conductor = conductor
-                job.obituary = server.obituary if server else job.obituary
-                with progress_bar(conductor):
-                    conductor.run()
+            with self._server(spec, variant) as server:
+                self._run_now = run
+                spec.exit_message = server.exit_message if server else spec.exit_message
+                with progress_bar(run):
+                    run.run()
         except InputError as error:  # the other variants may still start
-            conductor.error, conductor.exit_code = str(error), 2
-        self._conductor = None
-        if conductor.error:
-            print(f"error: {conductor.error}", file=sys.stderr)
-        if recorder := conductor.recorder:
-            self._folders += [recorder.folder] * bool(recorder.manifest.finished_cells)
-            if recorder.manifest.state != "finished" or recorder.write_error:
+            run.error, run.exit_code = str(error), 2
+        self._run_now = None
+        if run.error:
+            print(f"error: {run.error}", file=sys.stderr)
+        if recorder := run.recorder:
+            self._folders += [recorder.folder] * bool(recorder.info.finished_cells)
+            if recorder.info.state != "finished" or recorder.write_error:
                 again = "the same command, with" if variant else "locust-llm run"
                 out = shlex.quote(str(self._comparison or recorder.folder))
                 print(f"To run the missing cells: {again} --resume --out {out}", file=sys.stderr)
-        return conductor.exit_code
+        return run.exit_code
 
     @contextlib.contextmanager
-    def _server(self, job: Job, variant: Variant | None) -> Iterator[LaunchedServer | None]:
-        if variant is None or job.settings.out is None:
+    def _server(self, spec: RunSpec, variant: Variant | None) -> Iterator[LaunchedServer | None]:
+        if variant is None or spec.settings.out is None:
             yield None
             return
-        target, log, line = job.settings.target, job.settings.out / "server.log", StatusLine()
+        target, log, line = spec.settings.target, spec.settings.out / "server.log", StatusLine()
         said = 0
 
         def on_wait(waited_s: float, last_line: str) -> None:
@@ -175,9 +175,9 @@ class Errand:
 
 
 def _report(folders: list[Path], out: Path) -> int:
-    with contextlib.closing(Analyst(sys.stdout)) as analyst:
+    with contextlib.closing(AnalysisProcess(sys.stdout)) as analysis:
         try:
-            return analyst.report(folders, out)
+            return analysis.report(folders, out)
         except RunError as error:
             print(f"error: {error}", file=sys.stderr)
             return 3

@@ -17,15 +17,15 @@ from locust.exception import RPCError
 
 from locust_llm.hooks.logs import quieten_libraries
 from locust_llm.hooks.user import ProfileUser
-from locust_llm.hooks.workers import Fleet
-from locust_llm.worker.worker import Agent
+from locust_llm.hooks.workers import Workers
+from locust_llm.worker.worker import Worker
 from locust_llm_core.errors import InputError
 
 _PARTING_S = 3.0
 
 
 @dataclass(frozen=True)
-class Cluster:
+class WorkerOptions:
     processes: int = 0  # workers that we start
     remote: int = 0  # workers that others start
     bind_host: str = "*"
@@ -36,7 +36,7 @@ class Cluster:
 @dataclass(frozen=True)
 class Engine:
     environment: Environment
-    fleet: Fleet
+    workers: Workers
     await_workers: Callable[[], None]
 
 
@@ -52,33 +52,33 @@ def own_environment() -> Environment:
 
 
 @contextlib.contextmanager
-def engine(cluster: Cluster, say: Callable[[str], None]) -> Iterator[Engine]:
+def engine(cluster: WorkerOptions, say: Callable[[str], None]) -> Iterator[Engine]:
     environment = own_environment()
     if not cluster.processes + cluster.remote:
         environment.create_local_runner()
-        Agent(environment)
-        yield Engine(environment, Fleet(environment), lambda: None)
+        Worker(environment)
+        yield Engine(environment, Workers(environment), lambda: None)
         return
     host, port = (cluster.bind_host, cluster.bind_port) if cluster.remote else ("127.0.0.1", 0)
     runner = _master(environment, host, port)
-    fleet, port = Fleet(environment), runner.server.port
+    workers, port = Workers(environment), runner.server.port
     children = [_start_worker(host, port) for _ in range(cluster.processes)]
 
     def await_workers() -> None:
         wanted, give_up_at = cluster.processes + cluster.remote, monotonic() + cluster.patience_s
-        if cluster.remote and len(fleet.present()) < wanted:
+        if cluster.remote and len(workers.present()) < wanted:
             say(f"Waiting for {cluster.remote} worker{'s' * (cluster.remote > 1)} on port {port}.")
-        while len(fleet.present()) < wanted:
+        while len(workers.present()) < wanted:
             if monotonic() > give_up_at or any(child.poll() is not None for child in children):
                 raise InputError(
-                    f"Only {len(fleet.present())} of {wanted} workers arrived. Start each with "
+                    f"Only {len(workers.present())} of {wanted} workers arrived. Start each with "
                     f"`locust-llm worker --master-host HOST --master-port {port}`, check that "
                     "they can reach that port, or raise --expect-workers-max-wait."
                 )
             gevent.sleep(0.02)
 
     try:
-        yield Engine(environment, fleet, await_workers)
+        yield Engine(environment, workers, await_workers)
     finally:
         runner.quit()
         gevent.wait(children, _PARTING_S)

@@ -12,8 +12,8 @@ from locust.env import Environment
 from locust.exception import InterruptTaskSet, RescheduleTask, StopTest, StopUser
 
 from locust_llm.client.exchange import Exchange, safe_message
-from locust_llm.worker.cell_load import Shift, back_off_s, converse
-from locust_llm.worker.worker import AGENTS
+from locust_llm.worker.cell_load import CellLoad, back_off_s, converse
+from locust_llm.worker.worker import WORKERS
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.workload.profile import Profile
 from locust_llm_core.workload.request import Endpoint, Request
@@ -24,10 +24,10 @@ _LOCUSTS_SIGNALS = (InterruptTaskSet, RescheduleTask, StopTest, StopUser)
 class Reply:
     """What the server answered. It is recorded when its `with` block ends."""
 
-    def __init__(self, shift: Shift, exchange: Exchange) -> None:
+    def __init__(self, load: CellLoad, exchange: Exchange) -> None:
         self.text: str = exchange.reply.text
-        self.measurement: Measurement = shift.measure(exchange)
-        self._shift, self._exchange = shift, exchange
+        self.measurement: Measurement = load.measure(exchange)
+        self._load, self._exchange = load, exchange
         self._entered = self._recorded = False
         gevent.get_hub().loop.run_callback(self._record_unless_entered)
 
@@ -37,7 +37,7 @@ class Reply:
             raise RuntimeError("Call reply.failure() inside `with self.chat(...) as reply:`.")
         if self.measurement.status == "ok":
             self.measurement.status = "rejected"
-            self.measurement.error = safe_message(str(message), self._shift.brief.target.api_key)
+            self.measurement.error = safe_message(str(message), self._load.setup.target.api_key)
 
     def __enter__(self) -> Self:
         self._entered = True
@@ -62,7 +62,7 @@ class Reply:
     def _record(self) -> None:
         if not self._recorded:
             self._recorded = True
-            self._shift.record(self._exchange, self.measurement)
+            self._load.record(self._exchange, self.measurement)
 
 
 class LLMUser(User):
@@ -73,9 +73,9 @@ class LLMUser(User):
 
     def __init__(self, environment: Environment) -> None:
         super().__init__(environment)
-        if environment not in AGENTS:
+        if environment not in WORKERS:
             raise RuntimeError("An LLMUser runs under the `locust` command or `locust-llm`.")
-        self.__agent = AGENTS[environment]
+        self.__worker = WORKERS[environment]
         self.__failures = 0
         self.__due_at = 0.0
         self.__waits = type(self).wait_time is not User.wait_time
@@ -116,31 +116,31 @@ class LLMUser(User):
             max_tokens=max_tokens,
             needs_text=True,
         )
-        shift = self.__take_turn()
-        exchange = shift.send(request, None, self.__pause_s(shift))
+        load = self.__take_turn()
+        exchange = load.send(request, None, self.__pause_s(load))
         self.__failures = self.__failures + 1 if exchange.reply.failure else 0
-        return Reply(shift, exchange)
+        return Reply(load, exchange)
 
     def __play_profile(self) -> None:
-        shift = self.__take_turn()
+        load = self.__take_turn()
         # Time in Locust's own wait_time, or in other tasks, is not the generator's lag.
         back_to_back = self.__due_at and not self.__waits and len(self.tasks) == 1
         due_at = self.__due_at if back_to_back else max(self.__due_at, monotonic())
-        conversation = shift.scripts[type(self).__name__].conversation()
-        next_due_at = converse(conversation, due_at, self.__agent.shift, self.__pause_s(shift))
+        conversation = load.scripts[type(self).__name__].conversation()
+        next_due_at = converse(conversation, due_at, self.__worker.load, self.__pause_s(load))
         self.__failures = 0 if next_due_at else self.__failures + 1
         self.__due_at = next_due_at or 0.0
 
-    def __take_turn(self) -> Shift:
+    def __take_turn(self) -> CellLoad:
         if self.__failures:
             gevent.sleep(back_off_s(self.__failures))
-        if self not in self.__agent.users:
-            self.__agent.shift().stagger.wait_for_turn()
-            self.__agent.admit(self, self.greenlet)
-        return self.__agent.shift()
+        if self not in self.__worker.users:
+            self.__worker.load().stagger.wait_for_turn()
+            self.__worker.admit(self, self.greenlet)
+        return self.__worker.load()
 
-    def __pause_s(self, shift: Shift) -> float:
-        return self.wait_time() if self.__waits and shift.stagger.needs_pilot else 0.0
+    def __pause_s(self, load: CellLoad) -> float:
+        return self.wait_time() if self.__waits and load.stagger.needs_pilot else 0.0
 
 
 class ProfileUser(LLMUser):

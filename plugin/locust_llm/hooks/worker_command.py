@@ -11,7 +11,7 @@ from zmq import ZMQError
 
 from locust_llm.hooks.runners import own_environment
 from locust_llm.hooks.signals import Signals
-from locust_llm.worker.worker import Agent
+from locust_llm.worker.worker import Worker
 from locust_llm_core.errors import InputError
 
 
@@ -28,10 +28,10 @@ def work_for(host: str, port: int, patience_s: float, tied_to_stdin: bool) -> in
             f"No master answered at {host}:{port}. Start `locust-llm run --expect-workers N` "
             "there, and check --master-host, --master-port and --max-wait."
         ) from None
-    agent = Agent(environment)
+    worker = Worker(environment)
 
     def leave() -> None:
-        agent.leave()
+        worker.leave()
         environment.events.quitting.fire(environment=environment, reverse=True)
         runner.quit()
 

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from locust_llm.client.target import Target
 from locust_llm.hooks.user import LLMUser
-from locust_llm.worker import protocol as messages
-from locust_llm.worker.protocol import Begin, Brief, Halt, Tick
+from locust_llm.worker import protocol
+from locust_llm.worker.protocol import SetWorkload, StartCell, StopLoad, WorkerReport
 from locust_llm_core.errors import InputError
 from locust_llm_core.runfolder.writer import one_line
 from locust_llm_core.version import VERSION
@@ -28,17 +28,17 @@ _AT_ONCE = 1e6  # users a second: the stagger, not Locust's ramp, spreads their 
 
 
 @dataclass
-class Member:
+class WorkerInfo:
     name: str
     index: int
     clock_offset_s: float
-    brief: Brief | None = None
-    tick: Tick | None = None  # its latest in this cell, from before any halt
+    setup: SetWorkload | None = None
+    report: WorkerReport | None = None  # its latest in this cell, from before any halt
     heard_at: float = 0.0
     trouble: str = ""
 
 
-class Fleet:
+class Workers:
     """In a single process, the one member is the process itself."""
 
     def __init__(self, environment: Environment) -> None:
@@ -46,16 +46,16 @@ class Fleet:
         self._environment, self._runner = environment, environment.runner
         self._master = self._runner if isinstance(self._runner, MasterRunner) else None
         self._epoch_s = time.time() - monotonic()
-        self.members: dict[str, Member] = {}
-        self.on_tick: Callable[[Tick], None] = lambda _: None
+        self.members: dict[str, WorkerInfo] = {}
+        self.on_report: Callable[[WorkerReport], None] = lambda _: None
         self._cell = (0, 0)
         self._number = 0
         self._hellos: dict[str, tuple[float, dict[str, Any]]] = {}
         self._halts: dict[str, int] = {}
         self._rows_seen: dict[str, int] = {}
         self._refused: set[str] = set()
-        self._runner.register_message(messages.HELLO_REPLY, self._on_hello_reply)
-        self._runner.register_message(messages.TICK, self._on_tick)
+        self._runner.register_message(protocol.HELLO_REPLY, self._on_hello_reply)
+        self._runner.register_message(protocol.REPORT, self._on_report)
 
     def now(self) -> float:
         """The run's clock: Unix seconds that no clock step moves."""
@@ -65,10 +65,10 @@ class Fleet:
         self._epoch_s = time.time() - monotonic()
 
     @property
-    def ticks(self) -> list[Tick]:
+    def reports(self) -> list[WorkerReport]:
         """Each member's latest, or nothing until all have been heard."""
-        ticks = [member.tick for member in self.members.values() if member.tick]
-        return ticks if len(ticks) == len(self.members) else []
+        reports = [member.report for member in self.members.values() if member.report]
+        return reports if len(reports) == len(self.members) else []
 
     @property
     def users_asked(self) -> int:
@@ -88,7 +88,7 @@ class Fleet:
         nodes = self._master.clients.values()
         return {node.id for node in nodes if node.state != STATE_MISSING} - self._refused
 
-    def roll_call(self, target: Target, connections: int) -> list[str]:
+    def sync(self, target: Target, connections: int) -> list[str]:
         """Finds the members and their clocks. Returns why any worker was turned away."""
         best: dict[str, tuple[float, float, dict[str, Any]]] = {}
         refusals = []
@@ -98,7 +98,7 @@ class Fleet:
             hello = {"number": self._number, "key_variable": target.api_key_env}
             for _ in range(int(_ANSWER_S)):  # a worker that has just come may not listen yet
                 for node in (asked & self.present()) - self._hellos.keys():
-                    self._runner.send_message(messages.HELLO, hello, node)
+                    self._runner.send_message(protocol.HELLO, hello, node)
                 self._await(asked, lambda node: node in self._hellos, 1.0)
             for node in asked & self.present():
                 heard_at, reply = self._hellos.get(node, (0.0, {}))
@@ -110,41 +110,41 @@ class Fleet:
         earlier, self.members = self.members, {}
         for node in sorted(best.keys() & self.present()):
             _, offset_s, reply = best[node]
-            member = Member(self._name(node), self._index(node), offset_s)
+            member = WorkerInfo(self._name(node), self._index(node), offset_s)
             if not self._master:
                 member.clock_offset_s = self._epoch_s
-            member.brief = earlier[node].brief if node in earlier else None
+            member.setup = earlier[node].setup if node in earlier else None
             self.members[node] = member
             _check_open_files(member, reply["open_files"], math.ceil(connections / len(best)))
         return refusals
 
-    def begin(self, brief: Brief, order: Begin) -> None:
+    def begin(self, setup: SetWorkload, order: StartCell) -> None:
         self._cell = (order.cell, order.attempt)
         for node, member in self.members.items():
-            if member.brief is not brief:
-                self._runner.send_message(messages.ORDER, messages.encoded(brief), node)
-                member.brief = brief
+            if member.setup is not setup:
+                self._runner.send_message(protocol.ORDER, protocol.encoded(setup), node)
+                member.setup = setup
         starts_at = self.now() + (0.25 if self._master else 0.02)
         for rank, (node, member) in enumerate(self.members.items()):
             own = replace(order, worker=member.index, rank=rank, workers=len(self.members))
             own.clock_offset_s, own.starts_at = member.clock_offset_s, starts_at
             own.max_in_flight = math.ceil(order.max_in_flight / len(self.members))
             member.heard_at = monotonic()
-            self._runner.send_message(messages.ORDER, messages.encoded(own), node)
+            self._runner.send_message(protocol.ORDER, protocol.encoded(own), node)
 
     def halt(self, grace_s: float = 0.0, *, last: bool = False) -> None:
         """Returns once every worker's rows are in."""
         self._number += 1
-        order = Halt(self._number, grace_s, last)
-        self._runner.send_message(messages.ORDER, messages.encoded(order))
+        order = StopLoad(self._number, grace_s, last)
+        self._runner.send_message(protocol.ORDER, protocol.encoded(order))
         self._await(
             set(self.members),
             lambda node: self._halts.get(node) == order.number,
             grace_s + _ANSWER_S,
         )
 
-    def disband(self) -> None:
-        self.members, self.on_tick = {}, lambda _: None
+    def release(self) -> None:
+        self.members, self.on_report = {}, lambda _: None
 
     def set_users(self, users: int) -> None:
         """Through Locust's own runner. Passing through zero, not stopping, keeps its UI calm."""
@@ -169,25 +169,25 @@ class Fleet:
         if msg.data.get("number") == self._number:
             self._hellos[msg.node_id] = (self.now(), msg.data)
 
-    def _on_tick(self, msg: Any, **_: Any) -> None:
+    def _on_report(self, msg: Any, **_: Any) -> None:
         node = msg.node_id
         if node in self._refused:
             return
-        tick = messages.decode_tick(msg.data["body"])
-        lost = tick.rows_so_far - self._rows_seen.get(node, 0) - len(tick.rows)
-        self._rows_seen[node] = tick.rows_so_far
-        if (member := self.members.get(node)) and (tick.cell, tick.attempt) == self._cell:
+        report = protocol.decode_report(msg.data["body"])
+        lost = report.rows_so_far - self._rows_seen.get(node, 0) - len(report.rows)
+        self._rows_seen[node] = report.rows_so_far
+        if (member := self.members.get(node)) and (report.cell, report.attempt) == self._cell:
             member.heard_at = monotonic()
             if lost:
                 member.trouble = f"sent {lost:,} rows that never arrived"
-            elif tick.state == "halted":
+            elif report.state == "halted":
                 member.trouble = "stopped in mid-cell"
-            elif self._master and member.tick and tick.lag_ms > _STALL_MS:
-                member.trouble = f"stalled for {tick.lag_ms / 1e3:.0f} s"
+            elif self._master and member.report and report.lag_ms > _STALL_MS:
+                member.trouble = f"stalled for {report.lag_ms / 1e3:.0f} s"
             else:
-                member.tick = tick
-        self.on_tick(tick)
-        self._halts[node] = tick.halt_number
+                member.report = report
+        self.on_report(report)
+        self._halts[node] = report.halt_number
 
     def _await(self, nodes: set[str], answered: Callable[[str], bool], seconds: float) -> None:
         give_up_at = monotonic() + seconds
@@ -209,7 +209,7 @@ class Fleet:
     def _refuse(self, node: str, objection: str) -> str:
         assert self._master
         reason = f"{self._name(node)} was refused: it {objection}."
-        self._master.send_message(messages.REFUSAL, {"reason": reason}, node)
+        self._master.send_message(protocol.REFUSAL, {"reason": reason}, node)
         self._master.send_message("quit", None, node)
         self._await({node}, lambda _: False, _ANSWER_S)  # until Locust has dropped it
         self._refused.add(node)
@@ -224,7 +224,7 @@ class Fleet:
         return f"Worker {self._index(node)} ({one_line(node.rpartition('_')[0])})"
 
 
-def _check_open_files(member: Member, limit: int, connections: int) -> None:
+def _check_open_files(member: WorkerInfo, limit: int, connections: int) -> None:
     if (needed := connections + _SPARE_FILES) > limit:
         raise InputError(
             f"{member.name} may open {limit:,} files, and this load needs {needed:,}. Raise the "

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import gevent
 
-from locust_llm.analysis.process import Analyst
-from locust_llm.hooks.workers import Fleet
+from locust_llm.analysis.process import AnalysisProcess
+from locust_llm.hooks.workers import Workers
 from locust_llm.master.recorder import Recorder
 from locust_llm.master.settings import Settings
-from locust_llm.worker.protocol import SLOT_S, TICK_S, Tick
+from locust_llm.worker.protocol import REPORT_EVERY_S, SLOT_S, WorkerReport
 from locust_llm_core.runfolder.records import CellRecord
 
 _SPAWN_PATIENCE_S = 10.0
@@ -33,13 +33,18 @@ class Attempt:
         self,
         record: CellRecord,
         settings: Settings,
-        fleet: Fleet,
+        workers: Workers,
         recorder: Recorder,
         check: Callable[[], None],
     ) -> None:
         """`check` is called all along, and raises to end the attempt."""
         self.record = record
-        self._settings, self._fleet, self._recorder, self._check = settings, fleet, recorder, check
+        self._settings, self._workers, self._recorder, self._check = (
+            settings,
+            workers,
+            recorder,
+            check,
+        )
         self.phase, self.progress = "warming up", 0.0
         self.start: float | None = None
         self._cut_at = math.inf
@@ -49,17 +54,22 @@ class Attempt:
     @property
     def settled_at(self) -> float:
         """Every request begun before this has ended, so a window may close here at no cost."""
-        return _slot_before(min((tick.ended_before for tick in self._fleet.ticks), default=0.0))
+        return _slot_before(
+            min((report.ended_before for report in self._workers.reports), default=0.0)
+        )
 
-    def take(self, tick: Tick) -> None:
+    def take(self, report: WorkerReport) -> None:
         record = self.record
-        if (tick.cell, tick.attempt) != (record.cell, record.attempt) or record.state != "running":
+        if (report.cell, report.attempt) != (
+            record.cell,
+            record.attempt,
+        ) or record.state != "running":
             return
-        record.dataset_rows_used = max(record.dataset_rows_used, tick.rows_used)
+        record.dataset_rows_used = max(record.dataset_rows_used, report.rows_used)
         if self.start is not None or record.finite:
-            record.loop_lag_max_ms = max(record.loop_lag_max_ms, round(tick.lag_ms, 1))
-            record.overloaded |= tick.overloaded
-        for row in tick.rows if record.finite else ():
+            record.loop_lag_max_ms = max(record.loop_lag_max_ms, round(report.lag_ms, 1))
+            record.overloaded |= report.overloaded
+        for row in report.rows if record.finite else ():
             self._first_sent = min(self._first_sent, row.sent_at)
             self._last_ended = max(self._last_ended, row.sent_at + row.open_ms / 1e3)
 
@@ -69,37 +79,39 @@ class Attempt:
         They met an emptier server than later ones will. Their prefills would inflate any window,
         so even a short --warmup waits for those.
         """
-        self._until(lambda ticks: spawned() and all(tick.ramped_at for tick in ticks))
-        give_up_at = self._fleet.now() + _SPAWN_PATIENCE_S
+        self._until(lambda reports: spawned() and all(report.ramped_at for report in reports))
+        give_up_at = self._workers.now() + _SPAWN_PATIENCE_S
         self._until(
-            lambda ticks: sum(t.users for t in ticks) == users or self._fleet.now() > give_up_at
+            lambda reports: (
+                sum(t.users for t in reports) == users or self._workers.now() > give_up_at
+            )
         )
-        ramped_at, began_at = self._fleet.now(), self.record.started_at
+        ramped_at, began_at = self._workers.now(), self.record.started_at
         if not users:  # an open loop is at its level once one request has had time to end
             self._until(lambda _: self.record.rows > 0)
-            ramped_at = self._fleet.now()
+            ramped_at = self._workers.now()
         warmup_s = self._settings.warmup_s
-        self._until(lambda ticks: min(tick.answered_before for tick in ticks) >= ramped_at)
+        self._until(lambda reports: min(report.answered_before for report in reports) >= ramped_at)
         if warmup_s is None:
             self._until(
-                lambda ticks: (
-                    min(tick.ended_before for tick in ticks) >= ramped_at
-                    or self._fleet.now() > began_at + hurry_s
+                lambda reports: (
+                    min(report.ended_before for report in reports) >= ramped_at
+                    or self._workers.now() > began_at + hurry_s
                 )
             )
         # Requests left over from the level before are in another cell's rows.
-        self._until(lambda ticks: min(tick.ended_before for tick in ticks) >= began_at)
-        self.start = _slot_after(max(self._fleet.now(), began_at + (warmup_s or 0.0)))
-        self._until(lambda _: self._fleet.now() >= (self.start or 0.0))
+        self._until(lambda reports: min(report.ended_before for report in reports) >= began_at)
+        self.start = _slot_after(max(self._workers.now(), began_at + (warmup_s or 0.0)))
+        self._until(lambda _: self._workers.now() >= (self.start or 0.0))
         self.phase = "measuring"
 
-    def measure(self, analyst: Analyst) -> tuple[float, float]:
+    def measure(self, analysis: AnalysisProcess) -> tuple[float, float]:
         assert self.start is not None
         if (duration_s := self._settings.duration_s) is None:
-            return self._measure_until_tight(analyst, self.start)
+            return self._measure_until_tight(analysis, self.start)
         end = self.start + _slot_after(duration_s)
         while self.settled_at < end:
-            self.progress = min(1.0, (self._fleet.now() - self.start) / duration_s)
+            self.progress = min(1.0, (self._workers.now() - self.start) / duration_s)
             if self.progress == 1:
                 self.phase = "finishing the window's requests"
             self._poll()
@@ -123,8 +135,8 @@ class Attempt:
 
     def run_out(self) -> tuple[float, float]:
         self.phase = "measuring"
-        self._until(lambda ticks: all(tick.state == "exhausted" for tick in ticks))
-        start = min(self._first_sent, self._fleet.now())
+        self._until(lambda reports: all(report.state == "exhausted" for report in reports))
+        start = min(self._first_sent, self._workers.now())
         return start, max(self._last_ended, start + 1e-3)
 
     def window_so_far(self) -> tuple[float, float] | None:
@@ -136,12 +148,14 @@ class Attempt:
         record = self.record
         if record.users and self._user_samples and not record.finite:
             record.users_alive = min(1.0, self._users_seen / self._user_samples / record.users)
-        members = self._fleet.members.values()
-        record.faults += [f"{m.name} {m.tick.fault}." for m in members if m.tick and m.tick.fault]
+        members = self._workers.members.values()
+        record.faults += [
+            f"{m.name} {m.report.fault}." for m in members if m.report and m.report.fault
+        ]
         self._recorder.finish(record, start, end)
 
-    def _measure_until_tight(self, analyst: Analyst, start: float) -> tuple[float, float]:
-        time_scale = self._recorder.manifest.server.time_scale
+    def _measure_until_tight(self, analysis: AnalysisProcess, start: float) -> tuple[float, float]:
+        time_scale = self._recorder.info.server.time_scale
         asked_at = start
         while True:
             self._poll()
@@ -149,19 +163,19 @@ class Attempt:
             # Asking gets dearer as the rows grow, so it gets rarer.
             if end - asked_at >= max(_ASK_EVERY_S / time_scale, 0.1 * (end - start)):
                 asked_at = end
-                window, self.progress = analyst.settled_window(
+                window, self.progress = analysis.settled_window(
                     self._recorder, self.record, start, end
                 )
                 if window:
                     return window
 
-    def _until(self, reached: Callable[[list[Tick]], bool]) -> None:
-        while not ((ticks := self._fleet.ticks) and reached(ticks)):
+    def _until(self, reached: Callable[[list[WorkerReport]], bool]) -> None:
+        while not ((reports := self._workers.reports) and reached(reports)):
             self._poll()
 
     def _poll(self) -> None:
-        gevent.sleep(TICK_S / 2)
+        gevent.sleep(REPORT_EVERY_S / 2)
         self._check()
-        if self.phase == "measuring" and (ticks := self._fleet.ticks):
+        if self.phase == "measuring" and (reports := self._workers.reports):
             self._user_samples += 1
-            self._users_seen += sum(tick.llm_users for tick in ticks)
+            self._users_seen += sum(report.llm_users for report in reports)

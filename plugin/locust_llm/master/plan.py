@@ -15,7 +15,7 @@ DEFAULT_USERS = [1, 2, 4, 8, 16, 32, 64, 128]
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class CurveSpec:
     """One curve's worth of cells: a profile at one input length, or a locustfile's users."""
 
     name: str
@@ -57,7 +57,7 @@ def same_cell(one: CellRecord, other: CellRecord) -> bool:
     return all(getattr(one, field) == getattr(other, field) for field in fields)
 
 
-def plan_subjects(settings: Settings, user_classes: Sequence[type[LLMUser]]) -> list[Subject]:
+def plan_curves(settings: Settings, user_classes: Sequence[type[LLMUser]]) -> list[CurveSpec]:
     players = [user_class for user_class in user_classes if plays_profile(user_class)]
     own_names = [user_class.__name__ for user_class in user_classes if user_class.tasks]
     if not players and (settings.profiles or settings.input_tokens or settings.output_tokens):
@@ -69,7 +69,7 @@ def plan_subjects(settings: Settings, user_classes: Sequence[type[LLMUser]]) -> 
         dict.fromkeys([player.__name__ for player in players], load_workload(source))
         for source in settings.profiles
     ] or [{player.__name__: _own_workload(player) for player in players}]
-    subjects = []
+    curves = []
     for cast in casts:
         names = sorted({*(workload.name for workload in cast.values()), *own_names})
         lengths: Sequence[int | None] = settings.input_tokens or [None]
@@ -79,12 +79,12 @@ def plan_subjects(settings: Settings, user_classes: Sequence[type[LLMUser]]) -> 
                 for user_class, workload in cast.items()
             }
             sole = next(iter(workloads.values())) if len(names) == 1 and not own_names else None
-            subjects.append(Subject("+".join(names), workloads, sole))
-    if len({subject.name for subject in subjects}) < len(casts):
+            curves.append(CurveSpec("+".join(names), workloads, sole))
+    if len({curve.name for curve in curves}) < len(casts):
         raise InputError("--profile: two of the profiles have the same name. Rename one.")
-    for subject in subjects:
-        _check_load(subject, settings)
-    return subjects
+    for curve in curves:
+        _check_load(curve, settings)
+    return curves
 
 
 def _own_workload(user_class: type[LLMUser]) -> Workload:
@@ -96,39 +96,39 @@ def _own_workload(user_class: type[LLMUser]) -> Workload:
     return load_workload(user_class.profile)
 
 
-def _check_load(subject: Subject, settings: Settings) -> None:
-    process = subject.sole.process if subject.sole else None
+def _check_load(curve: CurveSpec, settings: Settings) -> None:
+    process = curve.sole.process if curve.sole else None
     if settings.rates and not process:
         raise InputError("--rate plays one profile, which may be a mix. Name it with --profile.")
     if settings.rates and process == "all_at_once":
-        raise InputError(f"--rate: {subject.name} sends all at once. Say how many with --users.")
+        raise InputError(f"--rate: {curve.name} sends all at once. Say how many with --users.")
     if settings.users == "auto" and process == "all_at_once":
-        raise InputError(f"--users: {subject.name} sends all at once. Say how many, not auto.")
+        raise InputError(f"--users: {curve.name} sends all at once. Say how many, not auto.")
     if settings.users and process == "trace":
-        raise InputError(f"--users: {subject.name} replays a trace. Scale it with --rate instead.")
+        raise InputError(f"--users: {curve.name} replays a trace. Scale it with --rate instead.")
 
 
-def within_context(subjects: list[Subject], limit: int | None) -> tuple[list[Subject], list[str]]:
+def within_context(curves: list[CurveSpec], limit: int | None) -> tuple[list[CurveSpec], list[str]]:
     """The subjects that fit, and a note on each length that does not."""
     kept, notes = [], []
-    for name in dict.fromkeys(subject.name for subject in subjects):
-        excesses = {s: _excess(s, limit) for s in subjects if s.name == name}
+    for name in dict.fromkeys(curve.name for curve in curves):
+        excesses = {s: _excess(s, limit) for s in curves if s.name == name}
         if all(excesses.values()):
             raise InputError(
                 f"{next(iter(excesses.values()))}, and servers cut the output without a word. "
                 "Lower --input-tokens or --output-tokens, or raise the server's --max-model-len."
             )
-        kept += [subject for subject, excess in excesses.items() if not excess]
+        kept += [curve for curve, excess in excesses.items() if not excess]
         notes += [
-            f"Skipped {subject.sole.input_tokens if subject.sole else 'some'} tokens in: {excess}."
-            for subject, excess in excesses.items()
+            f"Skipped {curve.sole.input_tokens if curve.sole else 'some'} tokens in: {excess}."
+            for curve, excess in excesses.items()
             if excess
         ]
     return kept, notes
 
 
-def _excess(subject: Subject, limit: int | None) -> str:
-    for workload in subject.workloads.values():
+def _excess(curve: CurveSpec, limit: int | None) -> str:
+    for workload in curve.workloads.values():
         name, tokens = workload.longest_request()
         if limit and tokens > limit:
             return (

@@ -10,49 +10,49 @@ import locust
 from msgspec.structs import replace
 
 from locust_llm.client.target import Target
-from locust_llm.master.plan import Subject, within_context
+from locust_llm.master.plan import CurveSpec, within_context
 from locust_llm.master.settings import Settings
-from locust_llm.server.discovery import Inquiry
+from locust_llm.server.discovery import Discovery
 from locust_llm.server.probes import Prober
-from locust_llm.worker.protocol import Brief
+from locust_llm.worker.protocol import SetWorkload
 from locust_llm_core.errors import InputError
-from locust_llm_core.runfolder.records import Manifest
+from locust_llm_core.runfolder.records import RunInfo
 from locust_llm_core.version import VERSION
 from locust_llm_core.workload.prompts import LEAD_WORD, check_fits, probe_request, user_message
 from locust_llm_core.workload.request import Request
 
 
 @dataclass(frozen=True)
-class Preparation:
+class Preflight:
     target: Target
-    briefs: dict[Subject, Brief]
+    setups: dict[CurveSpec, SetWorkload]
     probe: Request  # one that the server is known to answer
-    manifest: Manifest
+    info: RunInfo
 
 
-def prepare(settings: Settings, subjects: Sequence[Subject]) -> Preparation:
-    with contextlib.closing(Inquiry(settings.target)) as inquiry:
-        server = inquiry.describe_server()
-        subjects, notes = within_context(list(subjects), server.context_tokens)
+def prepare(settings: Settings, curves: Sequence[CurveSpec]) -> Preflight:
+    with contextlib.closing(Discovery(settings.target)) as discovery:
+        server = discovery.describe_server()
+        curves, notes = within_context(list(curves), server.context_tokens)
         prober = Prober(replace(settings.target, model=server.model))
-        workloads = [workload for subject in subjects for workload in subject.workloads.values()]
-        calibrations = prober.calibrate(workloads, inquiry)
+        workloads = [workload for curve in curves for workload in curve.workloads.values()]
+        calibrations = prober.calibrate(workloads, discovery)
     for workload, calibration in zip(workloads, calibrations, strict=True):
         check_fits(workload, calibration)
     probe = probe_request(workloads[0].parts[0], ()) if workloads else _any_request(prober)
     run_key, in_order = secrets.token_hex(4), iter(calibrations)
-    briefs = {
-        subject: Brief(
+    setups = {
+        curve: SetWorkload(
             prober.target,
-            subject.workloads,
-            {user_class: next(in_order) for user_class in subject.workloads},
+            curve.workloads,
+            {user_class: next(in_order) for user_class in curve.workloads},
             settings.seed,
             run_key,
         )
-        for subject in subjects
+        for curve in curves
     }
     distinct = {(w.name, w.input_tokens): w for w in workloads}.values()
-    manifest = Manifest(
+    info = RunInfo(
         label=settings.label or server.model,
         seed=settings.seed,
         options=settings.saved_options,
@@ -66,7 +66,7 @@ def prepare(settings: Settings, subjects: Sequence[Subject]) -> Preparation:
         clock_source="kernel" if prober.kernel_stamped else "monotonic",
         notes=notes + prober.notes,
     )
-    return Preparation(prober.target, briefs, probe, manifest)
+    return Preflight(prober.target, setups, probe, info)
 
 
 def _any_request(prober: Prober) -> Request:

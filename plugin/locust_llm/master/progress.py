@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import gevent
 
-from locust_llm.master.run import Conductor
+from locust_llm.master.run import Run
 from locust_llm_core.runfolder.writer import one_line
 
 _EVERY_S = 0.5
@@ -31,9 +31,9 @@ class StatusLine:
 
 
 @contextlib.contextmanager
-def progress_bar(conductor: Conductor) -> Iterator[None]:
+def progress_bar(run: Run) -> Iterator[None]:
     line = StatusLine()
-    say: Callable[[str], None] = conductor.say
+    say: Callable[[str], None] = run.say
 
     def say_above(text: str) -> None:
         line.show("")
@@ -41,11 +41,11 @@ def progress_bar(conductor: Conductor) -> Iterator[None]:
 
     def draw_on() -> None:
         while line.visible:
-            line.show(_describe(conductor))
+            line.show(_describe(run))
             gevent.sleep(_EVERY_S)
 
-    conductor.say = say_above
-    conductor.watchers.append(lambda _: line.show("") if conductor.stage != "load" else None)
+    run.say = say_above
+    run.watchers.append(lambda _: line.show("") if run.stage != "load" else None)
     drawing = gevent.spawn(draw_on)
     try:
         yield
@@ -54,16 +54,16 @@ def progress_bar(conductor: Conductor) -> Iterator[None]:
         line.show("")
 
 
-def _describe(conductor: Conductor) -> str:
-    attempt = conductor.sweep and conductor.sweep.attempt
-    if conductor.stage != "load" or not attempt or attempt.record.state != "running":
+def _describe(run: Run) -> str:
+    attempt = run.sweep and run.sweep.attempt
+    if run.stage != "load" or not attempt or attempt.record.state != "running":
         return ""
     record, filled = attempt.record, round(attempt.progress * _BAR_WIDTH)
     users = record.users
     load = f"{record.rate:g}/s" if users is None else f"{users:,} user{'s' * (users > 1)}"
-    in_flight = sum(tick.in_flight for tick in conductor.fleet.ticks)
+    in_flight = sum(report.in_flight for report in run.workers.reports)
     return (
         f"[{'#' * filled:-<{_BAR_WIDTH}}] {record.profile}, {load}: {attempt.phase}, "
-        f"{conductor.fleet.now() - record.started_at:.0f} s, {record.rows:,} done, "
+        f"{run.workers.now() - record.started_at:.0f} s, {record.rows:,} done, "
         f"{in_flight:,} in flight"
     )

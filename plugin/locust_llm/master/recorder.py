@@ -10,15 +10,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from locust_llm.worker.protocol import SLOT_S, Tick
+from locust_llm.worker.protocol import SLOT_S, WorkerReport
 from locust_llm_core.errors import InputError
-from locust_llm_core.runfolder.records import MANIFEST_FILE, CellRecord, Manifest, write_manifest
+from locust_llm_core.runfolder.records import RUN_FILE, CellRecord, RunInfo, write_run_info
 from locust_llm_core.runfolder.server_samples import ServerSample, append_server_samples
 from locust_llm_core.runfolder.writer import REQUESTS_FILE, append_itl, append_requests
 
 
 def _holds_results(folder: Path) -> bool:
-    return any(os.path.exists(folder / n) for n in (MANIFEST_FILE, REQUESTS_FILE, "summary.csv"))
+    return any(os.path.exists(folder / n) for n in (RUN_FILE, REQUESTS_FILE, "summary.csv"))
 
 
 def refuse_used_folder(folder: Path | None) -> None:
@@ -44,16 +44,16 @@ def folder_name(text: str) -> str:
 
 
 class Recorder:
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self.folder, self.manifest = folder, manifest
+    def __init__(self, folder: Path, info: RunInfo) -> None:
+        self.folder, self.info = folder, info
         self.write_error = ""
         self.first_byte = 0  # of the current attempt's rows
-        self._records = {(record.cell, record.attempt): record for record in manifest.cells}
+        self._records = {(record.cell, record.attempt): record for record in info.cells}
         self._gaps: defaultdict[tuple[int, str], Counter[int]] = defaultdict(Counter)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             self._lock = _lock(folder)
-            write_manifest(folder, manifest)
+            write_run_info(folder, info)
             append_requests(folder, [])
         except OSError as error:
             raise InputError(
@@ -67,25 +67,25 @@ class Recorder:
 
     def save(self) -> None:
         with self._writing():
-            write_manifest(self.folder, self.manifest)
+            write_run_info(self.folder, self.info)
 
     def begin(self, record: CellRecord) -> None:
-        self.manifest.cells.append(record)
+        self.info.cells.append(record)
         self._records[record.cell, record.attempt] = record
         self._gaps.clear()
         with self._writing():
             self.first_byte = (self.folder / REQUESTS_FILE).stat().st_size
         self.save()
 
-    def take(self, tick: Tick) -> None:
-        if tick.rows:
+    def take(self, report: WorkerReport) -> None:
+        if report.rows:
             with self._writing():
-                append_requests(self.folder, tick.rows)
-        for row in tick.rows:
+                append_requests(self.folder, report.rows)
+        for row in report.rows:
             if record := self._records.get((row.cell, row.attempt)):
                 record.rows += not self.write_error
                 record.resent += row.resent
-        for slot, profile, counts in tick.gaps:
+        for slot, profile, counts in report.gaps:
             self._gaps[slot, profile].update(counts)
 
     def take_samples(self, samples: list[ServerSample]) -> None:
@@ -110,7 +110,7 @@ class Recorder:
         if self.write_error:
             return
         record.window_start, record.window_end, record.state = start, end, "finished"
-        rivals = [other for other in self.manifest.finished_cells if other.cell == record.cell]
+        rivals = [other for other in self.info.finished_cells if other.cell == record.cell]
         for loser in sorted(rivals, key=_merit)[:-1]:
             loser.state = "abandoned"
         self.save()

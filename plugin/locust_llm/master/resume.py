@@ -9,19 +9,19 @@ from locust_llm.master.plan import DEFAULT_USERS
 from locust_llm.master.settings import Settings, parse_settings, whole_path
 from locust_llm.server.variants import redacted
 from locust_llm_core.errors import InputError
-from locust_llm_core.runfolder.records import MANIFEST_FILE, Manifest, read_manifest
+from locust_llm_core.runfolder.records import RUN_FILE, RunInfo, read_run_info
 
 
-def earlier_run(given: Mapping[str, str]) -> Manifest | None:
+def earlier_run(given: Mapping[str, str]) -> RunInfo | None:
     """None lets one command start a run or carry it on, as a restarted pod needs."""
     folder = Path(given["out"]).expanduser()
-    if "host" in given and not (folder / MANIFEST_FILE).exists():
+    if "host" in given and not (folder / RUN_FILE).exists():
         return None
-    return read_manifest(folder)
+    return read_run_info(folder)
 
 
 def resumed_settings(
-    given: Mapping[str, str], extras: Mapping[str, str], earlier: Manifest
+    given: Mapping[str, str], extras: Mapping[str, str], earlier: RunInfo
 ) -> Settings:
     folder = given["out"]
     free = {option.name for option in OPTIONS if option.may_change_on_resume} | {"out"}
@@ -68,7 +68,7 @@ def _meaning(settings: Settings) -> Settings:
     return dataclasses.replace(settings, options={}, profiles=[*map(whole_path, settings.profiles)])
 
 
-def carry_on(earlier: Manifest, fresh: Manifest) -> Manifest:
+def carry_on(earlier: RunInfo, fresh: RunInfo) -> RunInfo:
     """The earlier run's record, ready for more cells."""
     if earlier.profiles != fresh.profiles:
         raise InputError(

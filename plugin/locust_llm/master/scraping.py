@@ -40,7 +40,7 @@ class Scraping:
         return []
 
     def _scrape_on(self, scraper: MetricsScraper) -> None:
-        every_s = _EVERY_S / max(1.0, self._recorder.manifest.server.time_scale)
+        every_s = _EVERY_S / max(1.0, self._recorder.info.server.time_scale)
         if window_s := self._settings.duration_s:
             every_s = min(every_s, window_s / _SAMPLES_IN_A_WINDOW)
         every_s = max(_AT_MOST_EVERY_S, every_s)

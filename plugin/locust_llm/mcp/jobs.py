@@ -14,7 +14,7 @@ from pathlib import Path
 import anyio
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.runfolder.records import CellRecord, read_manifest
+from locust_llm_core.runfolder.records import CellRecord, read_run_info
 
 Progress = Callable[[float, float | None, str], Awaitable[None]]
 
@@ -118,5 +118,5 @@ def _describe(records: list[CellRecord]) -> str:
 
 def _cells(folder: Path) -> list[CellRecord]:
     with contextlib.suppress(InputError):
-        return read_manifest(folder).cells
+        return read_run_info(folder).cells
     return []

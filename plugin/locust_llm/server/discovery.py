@@ -22,7 +22,7 @@ _PATIENCE_S = 10
 _MODELS_SHOWN = 20
 
 
-class Inquiry:
+class Discovery:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._sdk = sdk_client(target, None)

@@ -28,8 +28,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 class LaunchedServer:
-    def __init__(self, keeper: "subprocess.Popen[bytes]", log: Path, from_byte: int) -> None:
-        self._keeper, self._log, self._from_byte = keeper, log, from_byte
+    def __init__(self, supervisor: "subprocess.Popen[bytes]", log: Path, from_byte: int) -> None:
+        self._supervisor, self._log, self._from_byte = supervisor, log, from_byte
         self._exit_code = ""
 
     def last_lines(self) -> list[str]:
@@ -39,12 +39,12 @@ class LaunchedServer:
             return [one_line(line)[:400] for line in lines if line.strip()][-_LINES_SHOWN:]
         return []
 
-    def obituary(self) -> str | None:
+    def exit_message(self) -> str | None:
         """What became of the server, if it has ended."""
-        if self._keeper.poll() is None:
+        if self._supervisor.poll() is None:
             return None
-        if self._keeper.stdout:
-            self._exit_code += self._keeper.stdout.read().decode().strip()
+        if self._supervisor.stdout:
+            self._exit_code += self._supervisor.stdout.read().decode().strip()
         code = self._exit_code
         how = f"signal {code[1:]}" if code.startswith("-") else f"exit code {code or 'unknown'}"
         return f"The launched server ended with {how}. {self.log_ending()}"
@@ -92,17 +92,17 @@ def launched(
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,
-    ) as keeper:
-        assert keeper.stdin
+    ) as supervisor:
+        assert supervisor.stdin
         try:
-            keeper.stdin.write(json.dumps(order).encode() + b"\n")
-            keeper.stdin.flush()
-            server = LaunchedServer(keeper, log, from_byte)
+            supervisor.stdin.write(json.dumps(order).encode() + b"\n")
+            supervisor.stdin.flush()
+            server = LaunchedServer(supervisor, log, from_byte)
             _wait_for_health(server, url, timeout_s, on_wait)
             yield server
         finally:
-            keeper.terminate()
-            keeper.wait()
+            supervisor.terminate()
+            supervisor.wait()
 
 
 def _check_can_start(
@@ -128,8 +128,8 @@ def _wait_for_health(
 ) -> None:
     began = time.monotonic()
     while not _is_healthy(url):
-        if obituary := server.obituary():
-            raise InputError(obituary)
+        if exit_message := server.exit_message():
+            raise InputError(exit_message)
         if (waited_s := time.monotonic() - began) > timeout_s:
             raise InputError(
                 f"The launched server was not healthy at {url} after {timeout_s:g} s. Check its "

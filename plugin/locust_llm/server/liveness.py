@@ -3,9 +3,9 @@
 import math
 
 from locust_llm.client.target import Target
-from locust_llm.server.discovery import Inquiry
+from locust_llm.server.discovery import Discovery
 from locust_llm.server.probes import Prober
-from locust_llm.worker.protocol import Tick
+from locust_llm.worker.protocol import WorkerReport
 from locust_llm_core.errors import InputError
 from locust_llm_core.workload.request import Request
 
@@ -18,29 +18,29 @@ class RunError(Exception):
     """The run cannot go on, though it can be resumed."""
 
 
-class Pulse:
+class Liveness:
     def __init__(self, target: Target, probe: Request, now: float) -> None:
         self._target, self._probe = target, probe
         self._failures = 0
         self._alive_at = now
         self.failing_since = math.inf  # when the earliest failure since the last success was sent
 
-    def take(self, tick: Tick) -> None:
-        self._alive_at = max(self._alive_at, tick.last_token_at)
-        for row in tick.rows:
+    def take(self, report: WorkerReport) -> None:
+        self._alive_at = max(self._alive_at, report.last_token_at)
+        for row in report.rows:
             if row.status in ("ok", "rejected"):
                 self._failures, self.failing_since = 0, math.inf
             elif row.failed:
                 self._failures += 1
                 self.failing_since = min(self.failing_since, row.sent_at)
 
-    def check(self, ticks: list[Tick], now: float) -> None:
+    def check(self, reports: list[WorkerReport], now: float) -> None:
         quiet_s = now - self._alive_at
-        holds_nothing = all(now - tick.ended_before < _BARREN_S for tick in ticks)
+        holds_nothing = all(now - report.ended_before < _BARREN_S for report in reports)
         if self._failures >= _FAILURES_IN_A_ROW and quiet_s > _BARREN_S and holds_nothing:
             self._alive_at = now
             self.confirm_after_failures()
-        elif quiet_s > _SILENT_S and any(tick.in_flight for tick in ticks):
+        elif quiet_s > _SILENT_S and any(report.in_flight for report in reports):
             self._alive_at = now
             self._confirm_it_answers()
 
@@ -54,9 +54,9 @@ class Pulse:
             raise RunError(f"The server has stopped serving: {error}") from None
 
     def _confirm_it_answers(self) -> None:
-        inquiry = Inquiry(self._target)
+        discovery = Discovery(self._target)
         try:
-            if not (inquiry.answers() or inquiry.answers()):
+            if not (discovery.answers() or discovery.answers()):
                 raise RunError(f"{self._target.host} has stopped answering. Check its log.")
         finally:
-            inquiry.close()
+            discovery.close()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from locust_llm.client.exchange import Exchange
 from locust_llm.client.pool import Pool
 from locust_llm.client.target import Target
-from locust_llm.server.discovery import Inquiry, key_error
+from locust_llm.server.discovery import Discovery, key_error
 from locust_llm_core.errors import InputError
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.workload.prompts import CANDIDATE_WORDS, LEAD_WORD, Calibration, probe_request
@@ -40,10 +40,10 @@ class Prober:
         self.notes: list[str] = []
         self.kernel_stamped = False
 
-    def calibrate(self, workloads: Sequence[Workload], inquiry: Inquiry) -> list[Calibration]:
+    def calibrate(self, workloads: Sequence[Workload], discovery: Discovery) -> list[Calibration]:
         parts = {_shape(part): part for workload in workloads for part in workload.parts}
         synthetic = next((part for part in parts.values() if part.synthetic), None)
-        words = self._find_words(synthetic, inquiry) if synthetic else []
+        words = self._find_words(synthetic, discovery) if synthetic else []
         sample = words[:_FEWEST_WORDS]
         counts = _together(lambda part: self._count(part, sample), list(parts.values()))
         overheads = {
@@ -55,9 +55,11 @@ class Prober:
             for workload in workloads
         ]
 
-    def _find_words(self, part: Part, inquiry: Inquiry) -> list[str]:
+    def _find_words(self, part: Part, discovery: Discovery) -> list[str]:
         def count(sample: Sequence[str]) -> int | None:
-            return inquiry.count_tokens(" ".join([LEAD_WORD, *sample])) or self._count(part, sample)
+            return discovery.count_tokens(" ".join([LEAD_WORD, *sample])) or self._count(
+                part, sample
+            )
 
         if len(words := _one_token_words(count)) >= _FEWEST_WORDS:
             return words

@@ -11,11 +11,11 @@ from aiohttp import HttpVersion11, web
 from aiohttp.typedefs import Handler
 from prometheus_client import generate_latest
 
-from locust_llm.simulator import openai_format as wire
+from locust_llm.simulator import openai_format
 from locust_llm.simulator.engine import Engine
-from locust_llm.simulator.metrics_page import Statistics
+from locust_llm.simulator.metrics_page import MetricsPage
 from locust_llm_core.model.prefix_cache import block_hashes
-from locust_llm_core.model.scheduler import Request
+from locust_llm_core.model.scheduler import Job
 from locust_llm_core.version import VERSION
 
 _LARGEST_BODY_BYTES = 32 * 2**20
@@ -35,7 +35,7 @@ def _bad_request(message: str) -> _Refusal:
 @dataclass(frozen=True)
 class Api:
     engine: Engine
-    statistics: Statistics
+    metrics: MetricsPage
     model_name: str
     max_model_len: int
     time_scale: float
@@ -80,7 +80,7 @@ class Api:
         )
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        page = generate_latest(self.statistics.registry)
+        page = generate_latest(self.metrics.registry)
         return web.Response(body=page, content_type="text/plain", charset="utf-8")
 
     async def _models(self, _: web.Request) -> web.Response:
@@ -93,9 +93,9 @@ class Api:
         }
         return web.json_response({"object": "list", "data": [model]})
 
-    async def _read(self, http: web.Request) -> wire.Body:
+    async def _read(self, http: web.Request) -> openai_format.Body:
         try:
-            body = msgspec.json.decode(await http.read(), type=wire.Body)
+            body = msgspec.json.decode(await http.read(), type=openai_format.Body)
         except (ValueError, RecursionError) as error:
             raise _bad_request(str(error)) from None
         if body.model not in (None, self.model_name):
@@ -108,7 +108,7 @@ class Api:
             {"count": len(tokens), "max_model_len": self.max_model_len, "tokens": tokens}
         )
 
-    def _request(self, body: wire.Body, chat: bool) -> Request:
+    def _request(self, body: openai_format.Body, chat: bool) -> Job:
         tokens = body.tokens()
         if not tokens or chat != bool(body.messages):
             raise _bad_request(f"This endpoint needs `{'messages' if chat else 'prompt'}`.")
@@ -119,12 +119,12 @@ class Api:
             )
         asked = body.max_completion_tokens or body.max_tokens or _DEFAULT_MAX_TOKENS
         hashes = block_hashes(tokens, body.cache_salt or "") if self.prefix_caching else []
-        return Request(len(tokens), min(asked, room), hashes)
+        return Job(len(tokens), min(asked, room), hashes)
 
     async def _complete(self, http: web.Request) -> web.StreamResponse:
         body, chat = await self._read(http), "chat" in http.path
         request = self._request(body, chat)
-        envelope = wire.Envelope(self.model_name, chat, bool(body.stream))
+        envelope = openai_format.Envelope(self.model_name, chat, bool(body.stream))
         if body.stream:
             response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
             try:
@@ -134,11 +134,13 @@ class Api:
             await self._generate(request, _streamer(http, body, request, envelope))
             return response
         await self._generate(request, lambda start, end: None)
-        counts = wire.usage(request.prompt_tokens, request.generated, request.cached_tokens)
-        reply = envelope.whole(wire.words(0, request.generated), counts)
+        counts = openai_format.usage(
+            request.prompt_tokens, request.generated, request.cached_tokens
+        )
+        reply = envelope.whole(openai_format.words(0, request.generated), counts)
         return web.Response(body=reply, content_type="application/json")
 
-    async def _generate(self, request: Request, write: Callable[[int, int], None]) -> None:
+    async def _generate(self, request: Job, write: Callable[[int, int], None]) -> None:
         done, sent = asyncio.Event(), 0
 
         def send(generated: int) -> None:
@@ -157,7 +159,7 @@ class Api:
 
 
 def _streamer(
-    http: web.Request, body: wire.Body, request: Request, envelope: wire.Envelope
+    http: web.Request, body: openai_format.Body, request: Job, envelope: openai_format.Envelope
 ) -> Callable[[int, int], None]:
     """Writes straight to the socket: waking the handler's task would double a token's cost."""
     transport, chunked = http.transport, http.version >= HttpVersion11
@@ -166,9 +168,9 @@ def _streamer(
     continuous = bool(options and with_usage and options.continuous_usage_stats)
 
     def write(start: int, end: int) -> None:
-        text, last = wire.words(start, end), end == request.max_tokens
+        text, last = openai_format.words(start, end), end == request.max_tokens
         if last or continuous:
-            counts = wire.usage(request.prompt_tokens, end, request.cached_tokens)
+            counts = openai_format.usage(request.prompt_tokens, end, request.cached_tokens)
             more = {"usage": counts} if continuous else {}
             data = envelope.frame(text, "length" if last else None, **more)
             if last:

@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from locust_llm.simulator.metrics_page import Statistics
+from locust_llm.simulator.metrics_page import MetricsPage
 from locust_llm_core.model.accelerator import Accelerator
 from locust_llm_core.model.buckets import padded
-from locust_llm_core.model.scheduler import Request, Scheduler, Step
+from locust_llm_core.model.scheduler import Job, Scheduler, Step
 
 # Past this rate, frames carry several tokens. A reply's first and last are never held back.
 _FRAMES_PER_S, _SCALED_FRAMES_PER_S = 8000, 2000
@@ -35,38 +35,38 @@ class Engine:
         self,
         scheduler: Scheduler,
         accelerator: Accelerator,
-        statistics: Statistics,
+        metrics: MetricsPage,
         time_scale: float,
         compile_s: float,
     ) -> None:
-        self._scheduler, self._accelerator, self._statistics = scheduler, accelerator, statistics
+        self._scheduler, self._accelerator, self._metrics = scheduler, accelerator, metrics
         self._time_scale = time_scale
         self._frames_per_s = _SCALED_FRAMES_PER_S if time_scale > 1 else _FRAMES_PER_S
         self._compile_s = dict.fromkeys(accelerator.buckets, compile_s)
         self._loop = asyncio.get_running_loop()
-        self._replies: dict[Request, _Reply] = {}
-        self._arrivals: deque[Request] = deque()  # that the modelled clock has yet to reach
+        self._replies: dict[Job, _Reply] = {}
+        self._arrivals: deque[Job] = deque()  # that the modelled clock has yet to reach
         self._step: Step | None = None  # in progress until _clock
         self._clock = self._flushed_at = self._sent_at = self._judged_at = self._loop.time()
         self._late_s = self._modelled_s = 0.0
-        statistics.running.set_function(self._count_running)
-        statistics.waiting.set_function(lambda: len(scheduler.waiting) + len(self._arrivals))
-        statistics.kv_usage.set_function(
+        metrics.running.set_function(self._count_running)
+        metrics.waiting.set_function(lambda: len(scheduler.waiting) + len(self._arrivals))
+        metrics.kv_usage.set_function(
             lambda: scheduler.kv_tokens / scheduler.limits.kv_cache_tokens
         )
 
-    def submit(self, request: Request, send: Callable[[int], None]) -> None:
-        self._replies[request] = _Reply(send, self._loop.time())
-        self._arrivals.append(request)
+    def submit(self, job: Job, send: Callable[[int], None]) -> None:
+        self._replies[job] = _Reply(send, self._loop.time())
+        self._arrivals.append(job)
         if self._step is None:
             self._begin_step()
             self._loop.call_at(self._clock, self._catch_up)
 
-    def abort(self, request: Request) -> None:
-        if self._replies.pop(request, None):
-            if request in self._arrivals:
-                self._arrivals.remove(request)
-            self._scheduler.abort(request)
+    def abort(self, job: Job) -> None:
+        if self._replies.pop(job, None):
+            if job in self._arrivals:
+                self._arrivals.remove(job)
+            self._scheduler.abort(job)
 
     def _count_running(self) -> int:
         return len(self._scheduler.running) + (len(self._step.finished) if self._step else 0)
@@ -91,8 +91,8 @@ class Engine:
         else:
             return
         self._sent_at = now
-        for request in due:
-            self._replies[request].send(request.generated)
+        for job in due:
+            self._replies[job].send(job.generated)
 
     def _begin_step(self) -> None:
         scheduler, arrivals = self._scheduler, self._arrivals
@@ -104,39 +104,39 @@ class Engine:
         while arrivals and self._replies[arrivals[0]].arrived_at <= self._clock:
             scheduler.waiting.append(arrivals.popleft())
         self._step = step = scheduler.step()
-        for request in step.admitted:
-            self._replies[request].scheduled_at = self._clock
-            if request.block_hashes:
-                self._statistics.cache_queries.inc(request.prompt_tokens)
-                self._statistics.cache_hits.inc(request.cached_tokens or 0)
+        for job in step.admitted:
+            self._replies[job].scheduled_at = self._clock
+            if job.block_hashes:
+                self._metrics.cache_queries.inc(job.prompt_tokens)
+                self._metrics.cache_hits.inc(job.cached_tokens or 0)
         stall_s = self._compile_s.pop(padded(step.tokens, self._accelerator.buckets), 0.0)
         self._clock += (self._accelerator.step_seconds(step) + stall_s) / self._time_scale
 
     def _end_step(self, step: Step) -> None:
-        statistics = self._statistics
-        statistics.generation_tokens.inc(step.generated)
+        metrics = self._metrics
+        metrics.generation_tokens.inc(step.generated)
         if step.preemptions:
-            statistics.preemptions.inc(step.preemptions)
-        for request in step.first_tokens:
-            if reply := self._replies.get(request):
+            metrics.preemptions.inc(step.preemptions)
+        for job in step.first_tokens:
+            if reply := self._replies.get(job):
                 reply.send(1)
                 reply.first_token_at = self._clock
-                statistics.prompt_tokens.inc(request.prompt_tokens)
-                statistics.ttft.observe(self._clock - reply.arrived_at)
-        for request in step.finished:
-            if reply := self._replies.pop(request, None):
-                reply.send(request.generated)
-                statistics.finished.inc()
-                statistics.e2e.observe(self._clock - reply.arrived_at)
-                statistics.queue.observe(reply.scheduled_at - reply.arrived_at)
-                statistics.prefill.observe(reply.first_token_at - reply.scheduled_at)
-                statistics.decode.observe(self._clock - reply.first_token_at)
+                metrics.prompt_tokens.inc(job.prompt_tokens)
+                metrics.ttft.observe(self._clock - reply.arrived_at)
+        for job in step.finished:
+            if reply := self._replies.pop(job, None):
+                reply.send(job.generated)
+                metrics.finished.inc()
+                metrics.e2e.observe(self._clock - reply.arrived_at)
+                metrics.queue.observe(reply.scheduled_at - reply.arrived_at)
+                metrics.prefill.observe(reply.first_token_at - reply.scheduled_at)
+                metrics.decode.observe(self._clock - reply.first_token_at)
                 self._note_lateness(reply)
 
     def _note_lateness(self, reply: _Reply) -> None:
         now = self._loop.time()
         late_s = max(0.0, now - self._clock)
-        self._statistics.late.inc(late_s)
+        self._metrics.late.inc(late_s)
         self._late_s += late_s
         self._modelled_s += self._clock - reply.arrived_at
         if now - self._judged_at > _COMPLAIN_EVERY_S:

@@ -6,7 +6,7 @@ _REQUEST_EDGES = (0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 
 _TTFT_EDGES = (0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 10, 20)
 
 
-class Statistics:
+class MetricsPage:
     def __init__(self, model_name: str) -> None:
         self.registry = registry = CollectorRegistry()
         labels = {"engine": "0", "model_name": model_name}

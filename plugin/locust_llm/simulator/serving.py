@@ -14,7 +14,7 @@ from aiohttp import web
 
 from locust_llm.simulator.api import Api
 from locust_llm.simulator.engine import Engine
-from locust_llm.simulator.metrics_page import Statistics
+from locust_llm.simulator.metrics_page import MetricsPage
 from locust_llm_core.errors import InputError
 from locust_llm_core.model.accelerator import Accelerator
 from locust_llm_core.model.scheduler import Limits, Scheduler
@@ -23,7 +23,7 @@ _BACKLOG = 4096
 
 
 @dataclass(frozen=True)
-class Settings:
+class SimulatorSettings:
     model_name: str
     accelerator: Accelerator
     limits: Limits
@@ -44,7 +44,7 @@ class _ExactSelector(selectors.DefaultSelector):
         return super().select(timeout)
 
 
-def serve(settings: Settings, host: str, port: int) -> None:
+def serve(settings: SimulatorSettings, host: str, port: int) -> None:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
@@ -62,13 +62,13 @@ def serve(settings: Settings, host: str, port: int) -> None:
         runner.run(_serve(settings, listener))
 
 
-async def _serve(settings: Settings, listener: socket.socket) -> None:
-    statistics = Statistics(settings.model_name)
+async def _serve(settings: SimulatorSettings, listener: socket.socket) -> None:
+    metrics = MetricsPage(settings.model_name)
     scale = settings.time_scale
     scheduler = Scheduler(settings.limits)
     api = Api(
-        Engine(scheduler, settings.accelerator, statistics, scale, settings.compile_s),
-        statistics,
+        Engine(scheduler, settings.accelerator, metrics, scale, settings.compile_s),
+        metrics,
         settings.model_name,
         settings.max_model_len,
         scale,

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from locust_llm.hooks.user import LLMUser, plays_profile
 from locust_llm.master.options import OPTIONS, given_options
-from locust_llm.master.plan import plan_subjects
+from locust_llm.master.plan import plan_curves
 from locust_llm.master.settings import Settings, parse_settings, profile_sources
 from locust_llm_core.errors import InputError
 from locust_llm_core.workload.files.loading import builtin_purposes
@@ -75,7 +75,7 @@ class Form:
         given |= {option.name: posted[name] for name, option in _FIELDS.items() if name in posted}
         given["host"] = posted.get("host", self._environment.host or "") or classes[0].host or ""
         given = {name: text.strip() for name, text in given.items() if text.strip()}
-        plan_subjects(self.confined(parse_settings(given)), classes)
+        plan_curves(self.confined(parse_settings(given)), classes)
 
     def check_user_settings(self, names: set[str]) -> None:
         """Locust would set any attribute of a user class, even its profile."""

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import gevent
 import msgspec
 
-from locust_llm.master.run import Conductor
+from locust_llm.master.run import Run
 from locust_llm.web.live_statistics import Figures, Rates, percentile
-from locust_llm.worker.protocol import Tick
+from locust_llm.worker.protocol import WorkerReport
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.runfolder.server_samples import COUNTERS
 
@@ -21,9 +21,9 @@ _STALE_S = 5.0
 _PERCENTILES = (50, 95, 99)
 
 
-class Live:
-    def __init__(self, conductor: Conductor) -> None:
-        self.conductor = conductor
+class LiveFigures:
+    def __init__(self, run: Run) -> None:
+        self.run = run
         self.sample_count = self.requests = 0
         self.failures: Counter[str] = Counter()
         self.last_errors: dict[str, str] = {}  # by status
@@ -34,17 +34,17 @@ class Live:
         self._tokens = self._frames = 0
         self._lag_ms = 0.0
         self._cpu_shares: list[float] = []
-        conductor.watchers.append(self._take)
+        run.watchers.append(self._take)
         gevent.spawn(self._sample_on)
 
     def samples_after(self, count: int) -> list[msgspec.Raw]:
         wanted = max(0, min(self.sample_count - count, len(self._samples)))
         return list(itertools.islice(self._samples, len(self._samples) - wanted, None))
 
-    def _take(self, tick: Tick) -> None:
-        self._lag_ms = max(self._lag_ms, tick.lag_ms)
-        self._cpu_shares.append(tick.cpu_share)
-        for row in tick.rows:
+    def _take(self, report: WorkerReport) -> None:
+        self._lag_ms = max(self._lag_ms, report.lag_ms)
+        self._cpu_shares.append(report.cpu_share)
+        for row in report.rows:
             self.requests += row.status != "cancelled"
             if row.failed:
                 self.failures[row.status] += 1
@@ -55,20 +55,20 @@ class Live:
                 self._frames += row.frames
 
     def _sample_on(self) -> None:
-        conductor = self.conductor
-        while conductor.stage in ("preflight", "load"):
-            if conductor.recorder:
-                now = conductor.fleet.now()
+        run = self.run
+        while run.stage in ("preflight", "load"):
+            if run.recorder:
+                now = run.workers.now()
                 figures = self._latencies(now) | self._load() | self._server(now)
                 sample = {name: round(n, 3) for name, n in figures.items() if n is not None}
-                sample["at_s"] = round(now - conductor.recorder.manifest.started_at, 1)
+                sample["at_s"] = round(now - run.recorder.info.started_at, 1)
                 self._samples.append(msgspec.Raw(msgspec.json.encode(sample)))
                 self.sample_count += 1
             gevent.sleep(_EVERY_S)
 
     def _latencies(self, now: float) -> Figures:
         """Of this cell's last seconds, or of its last hundred requests if those are more."""
-        recent, sweep = self._recent, self.conductor.sweep
+        recent, sweep = self._recent, self.run.sweep
         began_at = sweep.attempt.record.started_at if sweep and sweep.attempt else now
         while (
             len(recent) > _FEWEST_ROWS
@@ -84,25 +84,28 @@ class Live:
         return figures
 
     def _load(self) -> Figures:
-        fleet, sweep = self.conductor.fleet, self.conductor.sweep
+        workers, sweep = self.run.workers, self.run.sweep
         running = sweep and sweep.attempt and sweep.attempt.record.state == "running"
-        if not (running and (ticks := fleet.ticks)):
+        if not (running and (reports := workers.reports)):
             return {}
         self._ours.read(
             {
-                node: (member.heard_at, {"in": tick.input_tokens_so_far, "out": tick.frames_so_far})
-                for (node, member), tick in zip(fleet.members.items(), ticks, strict=True)
+                node: (
+                    member.heard_at,
+                    {"in": report.input_tokens_so_far, "out": report.frames_so_far},
+                )
+                for (node, member), report in zip(workers.members.items(), reports, strict=True)
             }
         )
         frames_per_s, shares = self._ours.per_s("out"), self._cpu_shares
         figures: Figures = {
-            "in_flight": sum(tick.in_flight for tick in ticks),
+            "in_flight": sum(report.in_flight for report in reports),
             "input_tokens_per_s": self._ours.per_s("in"),
             "lag_ms": self._lag_ms if shares else None,
             "cpu_percent": 100 * sum(shares) / len(shares) if shares else None,
         }
         # A frame may carry several tokens, and only a finished reply tells how many.
-        self._replies.read({"": (fleet.now(), {"tokens": self._tokens, "frames": self._frames})})
+        self._replies.read({"": (workers.now(), {"tokens": self._tokens, "frames": self._frames})})
         self._tokens_per_frame = self._replies.ratio("tokens", "frames") or self._tokens_per_frame
         if frames_per_s is not None and self._tokens_per_frame:
             figures["output_tokens_per_s"] = frames_per_s * self._tokens_per_frame
@@ -110,7 +113,7 @@ class Live:
         return figures
 
     def _server(self, now: float) -> Figures:
-        scraping = self.conductor.scraping
+        scraping = self.run.scraping
         replicas = list(scraping.latest.values()) if scraping else []
         if not replicas or any(now - replica.at > _STALE_S for replica in replicas):
             return {}

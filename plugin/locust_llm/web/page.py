@@ -16,13 +16,13 @@ from locust_llm.master.recorder import folder_name
 from locust_llm.master.settings import MOST_USERS
 from locust_llm.web.archive import zipped
 from locust_llm.web.form import Form, in_form_words
-from locust_llm.web.live_figures import Live
-from locust_llm.web.page_state import news_of
+from locust_llm.web.live_figures import LiveFigures
+from locust_llm.web.page_state import page_state
 from locust_llm_core.errors import InputError
 from locust_llm_core.units import parse_count
 
 if TYPE_CHECKING:
-    from locust_llm.hooks.events import Station
+    pass
 
 View = Callable[[], Any]
 
@@ -36,15 +36,15 @@ _HEAD = (
 
 
 class Page:
-    def __init__(self, station: "Station") -> None:
-        environment = station.environment
+    def __init__(self, hooks: "LocustHooks") -> None:
+        environment = hooks.environment
         assert environment.web_ui and environment.web_ui.app
         assert environment.parsed_options and environment.runner
-        self._station, self._web_ui, self._runner = station, environment.web_ui, environment.runner
+        self._hooks, self._web_ui, self._runner = hooks, environment.web_ui, environment.runner
         self._options, self._form = environment.parsed_options, Form(environment)
-        self._live: Live | None = None
+        self._live: LiveFigures | None = None
         self._test = ""  # tells the page that its samples are of an earlier test
-        station.confined = self._form.confined
+        hooks.confined = self._form.confined
         environment.events.test_start.add_listener(self._on_test_start)
 
         # Locust parses the command line anew at each page load, stalling the loop for 20 ms.
@@ -70,9 +70,9 @@ class Page:
         wrap("locust.update_user", self._update_user)
 
     def _on_test_start(self, **_: Any) -> None:
-        conductor = self._station.conductor
-        if not (self._live and self._live.conductor is conductor):
-            self._live, self._test = Live(conductor) if conductor else None, secrets.token_hex(4)
+        run = self._hooks.run
+        if not (self._live and self._live.run is run):
+            self._live, self._test = LiveFigures(run) if run else None, secrets.token_hex(4)
 
     def _index(self, locusts_own: View) -> Response:
         arguments = self._web_ui.template_args
@@ -91,16 +91,16 @@ class Page:
                 self._options.run_time = None  # Locust keeps the last test's if the field is empty
             elif self._live:
                 self._check_edit(self._live)
-                if self._live.conductor.sweep and not self._station.environment.shape_class:
+                if self._live.run.sweep and not self._hooks.environment.shape_class:
                     return self._change_users()
         except InputError as error:
             return jsonify(success=False, message=in_form_words(str(error)))
         return make_response(locusts_own())
 
-    def _check_edit(self, live: Live) -> None:
-        if live.conductor.stage in ("report", "over"):
+    def _check_edit(self, live: LiveFigures) -> None:
+        if live.run.stage in ("report", "over"):
             raise InputError("The last test is still being saved. Try again in a moment.")
-        if not live.conductor.job.hold:
+        if not live.run.spec.hold:
             raise InputError("A sweep is running, and sets the users itself. Stop it first.")
         if any(name.startswith("llm_") for name in request.form):
             raise InputError("A test is running. Reload this page to see it.")
@@ -108,7 +108,7 @@ class Page:
     def _change_users(self) -> Response:
         text = request.form.get("user_count", "")
         self._options.num_users = users = parse_count(text, "Users", low=0, high=MOST_USERS)
-        self._station.change_users(users)
+        self._hooks.change_users(users)
         return jsonify(success=True, message="Changing the users", host=self._options.host)
 
     def _update_user(self, locusts_own: View) -> Response:
@@ -122,13 +122,13 @@ class Page:
         return send_file(_STATIC[name]) if name in _STATIC else _plain("No such file.", 404)
 
     def _news(self) -> Response:
-        news: dict[str, Any] = {"test": self._test, "error": in_form_words(self._station.error)}
+        state: dict[str, Any] = {"test": self._test, "error": in_form_words(self._hooks.error)}
         if self._live:
             same_test = request.args.get("test") == self._test
-            news |= news_of(self._live, request.args.get("after", 0, int) if same_test else 0)
+            state |= page_state(self._live, request.args.get("after", 0, int) if same_test else 0)
         if folder := self._finished_folder():
-            news["has_report"] = (folder / "report.html").is_file()
-        response = Response(msgspec.json.encode(news), mimetype="application/json")
+            state["has_report"] = (folder / "report.html").is_file()
+        response = Response(msgspec.json.encode(state), mimetype="application/json")
         response.cache_control.no_store = True
         return response
 
@@ -146,8 +146,8 @@ class Page:
         return Response(zipped(folder), mimetype="application/zip", headers=headers)
 
     def _finished_folder(self) -> Path | None:
-        conductor = self._station.conductor
-        folder = conductor.folder if conductor and conductor.stage == "over" else None
+        run = self._hooks.run
+        folder = run.folder if run and run.stage == "over" else None
         return folder if folder and folder.is_dir() else None
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from locust_llm.analysis.process import CellResult
-from locust_llm.web.live_figures import SAMPLES_KEPT, Live
+from locust_llm.web.live_figures import SAMPLES_KEPT, LiveFigures
 
 _NOTES_SHOWN = 10
 _CELL_FIGURES = (
@@ -18,11 +18,11 @@ _CELL_FIGURES = (
 )
 
 
-def news_of(live: Live, samples_seen: int) -> dict[str, Any]:
-    conductor = live.conductor
-    news: dict[str, Any] = {
-        "stage": conductor.stage,
-        "hold": conductor.job.hold,
+def page_state(live: LiveFigures, samples_seen: int) -> dict[str, Any]:
+    run = live.run
+    state: dict[str, Any] = {
+        "stage": run.stage,
+        "hold": run.spec.hold,
         "samples": live.samples_after(samples_seen),
         "sample_count": live.sample_count,
         "samples_kept": SAMPLES_KEPT,
@@ -32,19 +32,19 @@ def news_of(live: Live, samples_seen: int) -> dict[str, Any]:
             for status, count in live.failures.most_common()
         ],
     }
-    if not (conductor.recorder and conductor.sweep):
-        return news
-    manifest, sweep = conductor.recorder.manifest, conductor.sweep
-    news |= {
-        "label": manifest.label,
-        "server": manifest.server,
-        "folder": str(conductor.recorder.folder),
-        "notes": manifest.notes[-_NOTES_SHOWN:],
+    if not (run.recorder and run.sweep):
+        return state
+    info, sweep = run.recorder.info, run.sweep
+    state |= {
+        "label": info.label,
+        "server": info.server,
+        "folder": str(run.recorder.folder),
+        "notes": info.notes[-_NOTES_SHOWN:],
         "planned": sweep.planned,
         "cells": [_cell(result) for result in sweep.results],
     }
     if (attempt := sweep.attempt) and attempt.record.state == "running":
-        news["now"] = {
+        state["now"] = {
             "profile": attempt.record.profile,
             "users": attempt.record.users,
             "rate": attempt.record.rate,
@@ -53,7 +53,7 @@ def news_of(live: Live, samples_seen: int) -> dict[str, Any]:
             "progress": attempt.progress,
             "window_s": max(0.0, attempt.settled_at - attempt.start) if attempt.start else 0.0,
         }
-    return news
+    return state
 
 
 def _cell(result: CellResult) -> dict[str, Any]:

@@ -11,12 +11,12 @@ from locust.env import Environment
 
 from locust_llm.client.exchange import Exchange
 from locust_llm.client.pool import Pool
-from locust_llm.worker.in_flight import Ledger
-from locust_llm.worker.protocol import Begin, Brief
+from locust_llm.worker.in_flight import InFlight
+from locust_llm.worker.protocol import SetWorkload, StartCell
 from locust_llm.worker.stagger import Stagger
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.workload.arrivals import arrivals
-from locust_llm_core.workload.generator import Script
+from locust_llm_core.workload.generator import RequestGenerator
 from locust_llm_core.workload.request import Request
 
 _FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 0.01, 1.0
@@ -34,32 +34,32 @@ def sleep_until(at: float) -> None:
         gevent.sleep(left_s)
 
 
-class Shift:
+class CellLoad:
     def __init__(
         self,
         environment: Environment,
-        brief: Brief,
-        order: Begin,
+        setup: SetWorkload,
+        order: StartCell,
         pool: Pool,
-        ledger: Ledger,
+        in_flight: InFlight,
         new_users: int,
     ) -> None:
-        self.brief, self.order = brief, order
-        self._environment, self._pool, self._ledger = environment, pool, ledger
-        self._api_key = brief.target.api_key
+        self.setup, self.order = setup, order
+        self._environment, self._pool, self._in_flight = environment, pool, in_flight
+        self._api_key = setup.target.api_key
         self._requests = 0
         self.scripts = {
-            user_class: Script(
+            user_class: RequestGenerator(
                 workload,
-                brief.calibrations[user_class],
-                seed=brief.seed,
-                run_key=brief.run_key,
+                setup.calibrations[user_class],
+                seed=setup.seed,
+                run_key=setup.run_key,
                 cell=order.cell,
                 worker=order.rank,
                 workers=order.workers,
                 rows_used=order.rows_used,
             )
-            for user_class, workload in brief.workloads.items()
+            for user_class, workload in setup.workloads.items()
         }
         self.stagger = Stagger(new_users, order.rank / order.workers)
         self.overloaded = self.exhausted = False
@@ -74,9 +74,9 @@ class Shift:
         order = self.order
         self._requests += 1
         numbers = f"{order.cell}.{order.attempt}-{order.worker}-{self._requests}"
-        exchange = Exchange(request, f"{self.brief.run_key}-{numbers}", due_at)
+        exchange = Exchange(request, f"{self.setup.run_key}-{numbers}", due_at)
         self.stagger.watch(exchange, pause_s)
-        self._ledger.begin(exchange)
+        self._in_flight.begin(exchange)
         try:
             self._pool.send(exchange)
         except BaseException:
@@ -90,9 +90,9 @@ class Shift:
         return row
 
     def record(self, exchange: Exchange, row: Measurement) -> None:
-        if exchange not in self._ledger.open:
+        if exchange not in self._in_flight.open:
             return
-        self._ledger.close(exchange, row)
+        self._in_flight.close(exchange, row)
         if row.status == "cancelled":
             return
         # Locust keeps one entry for each text, so ids and counts are taken out.
@@ -111,15 +111,15 @@ class Shift:
 
     def _arrive(self) -> None:
         order = self.order
-        user_class, workload = next(iter(self.brief.workloads.items()))
+        user_class, workload = next(iter(self.setup.workloads.items()))
         starts_at = order.starts_at - order.clock_offset_s
         self.stagger.done_at = starts_at
-        level, seed = order.open_level or 1.0, self.brief.seed
+        level, seed = order.open_level or 1.0, self.setup.seed
         for arrival in arrivals(
             workload, level, seed=seed, worker=order.rank, workers=order.workers
         ):
             sleep_until(starts_at + arrival.at_s)
-            if len(self._ledger.open) >= order.max_in_flight:
+            if len(self._in_flight.open) >= order.max_in_flight:
                 self.overloaded = True
             else:
                 conversation = self.scripts[user_class].conversation(arrival)
@@ -133,16 +133,16 @@ class Shift:
 def converse(
     conversation: Generator[Request, str, None],
     due_at: float,
-    current_shift: Callable[[], Shift],
+    current_shift: Callable[[], CellLoad],
     pause_s: float = 0.0,
 ) -> float | None:
     """Plays every turn. Returns when the user is next due, or None after a failure."""
     request = next(conversation)
     while True:
         sleep_until(due_at)
-        shift = current_shift()
-        exchange = shift.send(request, due_at, pause_s + request.think_s)
-        shift.record(exchange, shift.measure(exchange))
+        load = current_shift()
+        exchange = load.send(request, due_at, pause_s + request.think_s)
+        load.record(exchange, load.measure(exchange))
         if exchange.reply.failure:
             return None
         due_at = (exchange.ended_at or monotonic()) + request.think_s

@@ -17,7 +17,7 @@ _OWN_LIMITS = {os.strerror(code) for code in (errno.EMFILE, errno.ENFILE, errno.
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Watermarks:
     """Times are on the monotonic clock."""
 
     ended_before: float
@@ -27,7 +27,7 @@ class Outlook:
     frames: int
 
 
-class Ledger:
+class InFlight:
     def __init__(self) -> None:
         self.open: dict[Exchange, Any] = {}  # oldest first, each with the greenlet that waits
         self.rows_so_far = 0
@@ -59,7 +59,7 @@ class Ledger:
         self._gaps.clear()
         return rows, gaps
 
-    def outlook(self) -> Outlook:
+    def watermarks(self) -> Watermarks:
         now = answered_before = monotonic()
         last_token_at, input_tokens, frames = self._last_token_at, self._input_tokens, self._frames
         for exchange in self.open:
@@ -71,4 +71,4 @@ class Ledger:
             elif exchange.began_at < answered_before:
                 answered_before = exchange.began_at
         ended_before = next(iter(self.open)).began_at if self.open else now
-        return Outlook(ended_before, answered_before, last_token_at, input_tokens, frames)
+        return Watermarks(ended_before, answered_before, last_token_at, input_tokens, frames)

@@ -14,13 +14,13 @@ from locust_llm_core.workload.workload import Workload
 
 # Plain dictionaries, whose shape never changes: any two versions must be able to tell so.
 HELLO, HELLO_REPLY, REFUSAL = "llm_hello", "llm_hello_reply", "llm_refusal"
-ORDER, TICK = "llm_order", "llm_tick"
+ORDER, REPORT = "llm_order", "llm_tick"
 
-TICK_S = 0.125
+REPORT_EVERY_S = 0.125
 SLOT_S = 0.25  # windows begin and end on this grid, so that gaps can be kept by slot
 
 
-class Brief(msgspec.Struct, tag=True):
+class SetWorkload(msgspec.Struct, tag=True):
     """What the next cells play. It can be large, so a worker gets it once."""
 
     target: Target
@@ -30,7 +30,7 @@ class Brief(msgspec.Struct, tag=True):
     run_key: str
 
 
-class Begin(msgspec.Struct, tag=True, kw_only=True):
+class StartCell(msgspec.Struct, tag=True, kw_only=True):
     cell: int
     attempt: int
     worker: int = 0  # Locust's index, for the rows
@@ -44,7 +44,7 @@ class Begin(msgspec.Struct, tag=True, kw_only=True):
     rows_used: int
 
 
-class Halt(msgspec.Struct, tag=True):
+class StopLoad(msgspec.Struct, tag=True):
     """Send no more, cancel what is open after `grace_s`, and answer with a last tick."""
 
     number: int
@@ -52,7 +52,7 @@ class Halt(msgspec.Struct, tag=True):
     last: bool = False
 
 
-class Tick(msgspec.Struct, kw_only=True):
+class WorkerReport(msgspec.Struct, kw_only=True):
     """A worker's news. Times are on the run's clock."""
 
     cell: int
@@ -78,9 +78,9 @@ class Tick(msgspec.Struct, kw_only=True):
     fault: str
 
 
-decode_order = msgspec.msgpack.Decoder(Brief | Begin | Halt).decode
-decode_tick = msgspec.msgpack.Decoder(Tick).decode
+decode_order = msgspec.msgpack.Decoder(SetWorkload | StartCell | StopLoad).decode
+decode_report = msgspec.msgpack.Decoder(WorkerReport).decode
 
 
-def encoded(message: Brief | Begin | Halt | Tick) -> dict[str, bytes]:
+def encoded(message: SetWorkload | StartCell | StopLoad | WorkerReport) -> dict[str, bytes]:
     return {"body": msgspec.msgpack.encode(message)}

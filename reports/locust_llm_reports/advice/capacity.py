@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from locust_llm_core.slo import Slo
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import Curve
-from locust_llm_reports.curves.shape import Reading, obstacle
+from locust_llm_reports.curves.shape import CurveShape, obstacle
 
 _AS_GOOD = 0.99  # on a plateau, chance picks the peak, and the lowest level has the least wait
 
@@ -46,7 +46,7 @@ def best_safe_cell(curve: Curve, slo: Slo | None, highest: float = math.inf) -> 
     return next((cell for cell in working if curve.throughput(cell) >= enough), None)
 
 
-def planning_cell(curve: Curve, reading: Reading, slo: Slo | None) -> CellSummary | None:
+def planning_cell(curve: Curve, shape: CurveShape, slo: Slo | None) -> CellSummary | None:
     """The level to plan with: the cap, or failing that the best one that was seen to be safe."""
-    highest = curve.points[0].level if reading.shape == "saturated" else math.inf
-    return curve.at(reading.cap) or best_safe_cell(curve, slo, highest)
+    highest = curve.points[0].level if shape.kind == "saturated" else math.inf
+    return curve.at(shape.cap) or best_safe_cell(curve, slo, highest)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from locust_llm_reports.advice.capacity import best_safe_cell
-from locust_llm_reports.advice.results import Finding
+from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import THROUGHPUTS, Ratio, ratio
 
@@ -25,21 +25,21 @@ class Difference:
 
 @dataclass(frozen=True)
 class Comparison:
-    reference: Finding
-    candidate: Finding
+    reference: CurveResult
+    candidate: CurveResult
     figure: str  # the throughput that both have
     differences: list[Difference]
     best: tuple[CellSummary | None, CellSummary | None]  # each one's best safe cell
     advantage: Ratio | None  # the candidate's there: per replica, or per cost if prices differ
     by_cost: bool
-    obstacles: list[str]  # why the two may not be comparable
+    not_comparable: list[str]  # why the two may not be comparable
 
 
-def compare(findings: Sequence[Finding], baseline_label: str | None = None) -> list[Comparison]:
+def compare(results: Sequence[CurveResult], baseline_label: str | None = None) -> list[Comparison]:
     """The reference is --baseline, or else the first label that ran the workload."""
     comparisons = []
-    for workload in dict.fromkeys(finding.curve.workload for finding in findings):
-        rivals = [finding for finding in findings if finding.curve.workload == workload]
+    for key in dict.fromkeys(result.curve.key for result in results):
+        rivals = [result for result in results if result.curve.key == key]
         reference = next((f for f in rivals if f.curve.label == baseline_label), rivals[0])
         for candidate in rivals:
             if candidate is not reference and (figure := _shared_figure(reference, candidate)):
@@ -47,33 +47,40 @@ def compare(findings: Sequence[Finding], baseline_label: str | None = None) -> l
     return comparisons
 
 
-def _shared_figure(*findings: Finding) -> str | None:
-    cells = [cell for finding in findings for cell in finding.curve.points]
+def _shared_figure(*results: CurveResult) -> str | None:
+    cells = [cell for result in results for cell in result.curve.points]
     return next((name for name in THROUGHPUTS if all(name in c.figures for c in cells)), None)
 
 
-def _compare(reference: Finding, candidate: Finding, figure: str) -> Comparison:
+def _compare(reference: CurveResult, candidate: CurveResult, figure: str) -> Comparison:
     pairs = [(c, other) for c in reference.curve.points if (other := candidate.curve.at(c.level))]
     differences = [Difference(*pair, dict(_ratios(*pair, figure))) for pair in pairs]
     both = (reference, candidate)
     # A curve that was cut short while still rising must not lose to one that went further.
-    rising = (f for f in both if f.reading.shape in ("still_scaling", "one_level"))
-    unbounded = (f for f in rising if not (f.reading.cap or f.failed_above))
+    rising = (f for f in both if f.shape.kind in ("still_scaling", "one_level"))
+    unbounded = (f for f in rising if not (f.shape.cap or f.failed_above))
     highest = min((f.curve.points[-1].level for f in unbounded), default=math.inf)
     before, after = (best_safe_cell(f.curve, f.slo, highest) for f in both)
     advantage = ratio(after, before, figure) if before and after else None
-    old, new = (finding.source.deployment for finding in both)
+    old, new = (result.source.deployment for result in both)
     scale = old.replicas / new.replicas
     by_cost = False
     if old.price_per_hour and new.price_per_hour and old.price_per_hour != new.price_per_hour:
         scale, by_cost = scale * old.price_per_hour / new.price_per_hour, True
     if advantage:
         advantage = Ratio(*(bound * scale for bound in advantage))
-    obstacles = list(_obstacles(reference, candidate))
+    not_comparable = list(_setup_differences(reference, candidate))
     if not differences:
-        obstacles.append("they have no valid level in common")
+        not_comparable.append("they have no valid level in common")
     return Comparison(
-        reference, candidate, figure, differences, (before, after), advantage, by_cost, obstacles
+        reference,
+        candidate,
+        figure,
+        differences,
+        (before, after),
+        advantage,
+        by_cost,
+        not_comparable,
     )
 
 
@@ -90,7 +97,7 @@ def _ratios(before: CellSummary, after: CellSummary, figure: str) -> Iterator[tu
             yield name, change
 
 
-def _obstacles(reference: Finding, candidate: Finding) -> Iterator[str]:
+def _setup_differences(reference: CurveResult, candidate: CurveResult) -> Iterator[str]:
     one, other = reference.source, candidate.source
     if one.simulated != other.simulated:
         yield "only one of them is simulated"
@@ -98,26 +105,23 @@ def _obstacles(reference: Finding, candidate: Finding) -> Iterator[str]:
         yield "they ran on different numbers of replicas"
     if reference.slo != candidate.slo:
         yield "their SLOs differ (give the report one --slo)"
-    if (one.manifest is None) != (other.manifest is None):
+    if (one.info is None) != (other.info is None):
         yield "one was imported, and its tool may define the figures differently"
-    if one.manifest and other.manifest:
-        if one.manifest.server.time_scale != other.manifest.server.time_scale:
+    if one.info and other.info:
+        if one.info.server.time_scale != other.info.server.time_scale:
             yield "their clocks ran at different speeds"
-        if (
-            len({m.options.get("transport") == "openai" for m in (one.manifest, other.manifest)})
-            > 1
-        ):
+        if len({m.options.get("transport") == "openai" for m in (one.info, other.info)}) > 1:
             yield "they used different transports"
         old, new = _profile(reference), _profile(candidate)
         if changed := sorted(name for name in old | new if old.get(name) != new.get(name)):
             yield f"their profiles differ in {', '.join(changed)}"
 
 
-def _profile(finding: Finding) -> dict[str, Any]:
-    profiles = finding.source.manifest.profiles if finding.source.manifest else []
-    workload = finding.curve.workload
-    named = [profile for profile in profiles if profile.get("name") == workload.profile]
+def _profile(result: CurveResult) -> dict[str, Any]:
+    profiles = result.source.info.profiles if result.source.info else []
+    key = result.curve.key
+    named = [profile for profile in profiles if profile.get("name") == key.profile]
     # A context sweep keeps one profile for each length.
-    exact = (profile for profile in named if profile.get("input_tokens") == workload.input_tokens)
+    exact = (profile for profile in named if profile.get("input_tokens") == key.input_tokens)
     profile = next(exact, named[0] if named else {})
     return {name: value for name, value in profile.items() if name not in ("slo", "description")}

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from locust_llm_core.errors import InputError
 from locust_llm_core.model.accelerator import Accelerator
 from locust_llm_core.model.buckets import padded, token_buckets
-from locust_llm_core.model.scheduler import Limits, Request, Scheduler
+from locust_llm_core.model.scheduler import Job, Limits, Scheduler
 
 _ROUNDS = 3  # of requests for each user, after one of warm-up
 _FEWEST_REQUESTS = 200
@@ -57,7 +57,7 @@ def replay(
     warm = False
     for index in itertools.count(1):
         joining = min(users, 1 + int(users * index / ramp_steps)) - started
-        scheduler.waiting.extend(Request(*next(coming)) for _ in range(joining + returning))
+        scheduler.waiting.extend(Job(*next(coming)) for _ in range(joining + returning))
         started += joining
         step = scheduler.step()
         steps[step.tokens, step.generated] += 1

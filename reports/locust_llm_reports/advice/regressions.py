@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from locust_llm_reports.advice.comparison import Comparison
-from locust_llm_reports.advice.results import Finding, Source
+from locust_llm_reports.advice.results import CurveResult, Source
 from locust_llm_reports.cells.summary import CellSummary
-from locust_llm_reports.curves.curve import workload_of
+from locust_llm_reports.curves.curve import curve_key
 from locust_llm_reports.curves.shape import MOST_FAILURES, failure_share
 
 
@@ -20,7 +20,7 @@ class Regression:
 
 
 @dataclass(frozen=True)
-class Gate:
+class RegressionGate:
     share: float
     regressions: list[Regression]
     compared: int  # levels
@@ -29,29 +29,29 @@ class Gate:
 
 def check_gate(
     sources: Sequence[Source],
-    findings: Sequence[Finding],
+    results: Sequence[CurveResult],
     comparisons: Sequence[Comparison],
     share: float,
     baseline_label: str | None = None,
-) -> Gate:
+) -> RegressionGate:
     labels = [label for source in sources for label in source.labels]
     first = baseline_label or next(iter(labels), "")
-    references = {f.curve.workload: f.curve for f in findings if f.curve.label == first}
-    references |= {c.reference.curve.workload: c.reference.curve for c in comparisons}
+    references = {f.curve.key: f.curve for f in results if f.curve.label == first}
+    references |= {c.reference.curve.key: c.reference.curve for c in comparisons}
     found = [each for comparison in comparisons for each in _worse(comparison, share)]
     measured = {_place(cell) for source in sources for cell in source.cells}
     for place, lost in {_place(c): c for source in sources for c in source.lost}.items():
-        curve = references.get(workload_of(lost))
+        curve = references.get(curve_key(lost))
         worked = curve and curve.at(lost.level)
         if worked and place not in measured and lost.label != first:
             found.append(Regression(worked, lost, "failed", failure_share(worked), 1.0))
     compared = sum(len(comparison.differences) for comparison in comparisons)
     wanted = sum(len(curve.points) for curve in references.values()) * (len(labels) - 1)
-    return Gate(share, found, compared, wanted - compared)
+    return RegressionGate(share, found, compared, wanted - compared)
 
 
 def _place(cell: CellSummary) -> tuple[object, ...]:
-    return cell.label, workload_of(cell), cell.level
+    return cell.label, curve_key(cell), cell.level
 
 
 def _worse(comparison: Comparison, share: float) -> Iterator[Regression]:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from locust_llm_core.runfolder.records import Manifest
+from locust_llm_core.runfolder.records import RunInfo
 from locust_llm_core.slo import Slo, parse_slo
 from locust_llm_reports.advice.autoscaling import Thresholds, derive_thresholds
 from locust_llm_reports.advice.capacity import Deployment, add_capacity_figures, planning_cell
 from locust_llm_reports.cells.summary import CellSummary
-from locust_llm_reports.curves.curve import Curve, group_curves, normalize, workload_of
-from locust_llm_reports.curves.shape import Reading, read_curve
+from locust_llm_reports.curves.curve import Curve, curve_key, group_curves, normalize
+from locust_llm_reports.curves.shape import CurveShape, curve_shape
 
 
 @dataclass(eq=False)
@@ -21,7 +21,7 @@ class Source:
     path: Path
     cells: list[CellSummary]
     notes: list[str] = field(default_factory=list)
-    manifest: Manifest | None = None
+    info: RunInfo | None = None
     # server.csv summed over replicas: time_s, running, waiting and kv_usage, where given
     server: dict[str, list[float]] = field(default_factory=dict)
     gate: Slo | None = None  # --slo; a profile's own SLO sets no exit code
@@ -33,29 +33,29 @@ class Source:
 
     @property
     def labels(self) -> list[str]:
-        own = [self.manifest.label] if self.manifest else []
+        own = [self.info.label] if self.info else []
         return list(dict.fromkeys(cell.label for cell in self.cells)) or own
 
     @property
     def simulated(self) -> bool:
-        in_manifest = self.manifest is not None and self.manifest.server.simulated
-        return in_manifest or any(cell.simulated for cell in self.cells)
+        in_info = self.info is not None and self.info.server.simulated
+        return in_info or any(cell.simulated for cell in self.cells)
 
 
 @dataclass(frozen=True, eq=False)
-class Finding:
+class CurveResult:
     source: Source
     curve: Curve
     slo: Slo | None
-    reading: Reading
+    shape: CurveShape
     baseline: CellSummary | None
     planned: CellSummary | None  # the level that replicas and cost are quoted at
     thresholds: Thresholds | None
 
     @property
     def failed_levels(self) -> list[float]:
-        own = self.curve.label, self.curve.workload
-        lost = {cell.level for cell in self.source.lost if (cell.label, workload_of(cell)) == own}
+        own = self.curve.label, self.curve.key
+        lost = {cell.level for cell in self.source.lost if (cell.label, curve_key(cell)) == own}
         return sorted(lost - {cell.level for cell in self.curve.cells})
 
     @property
@@ -68,28 +68,28 @@ class Finding:
     def next_levels(self) -> tuple[float, ...]:
         """None at or past a level that has been tried in vain."""
         limit = self.failed_above or math.inf
-        return tuple(level for level in self.reading.next_levels if level < limit)
+        return tuple(level for level in self.shape.next_levels if level < limit)
 
     @property
     def misses_gate(self) -> bool:
-        return self.source.gate is not None and self.reading.highest_within_slo is None
+        return self.source.gate is not None and self.shape.highest_within_slo is None
 
 
-def find(sources: Sequence[Source], baseline_label: str | None = None) -> list[Finding]:
+def analyze(sources: Sequence[Source], baseline_label: str | None = None) -> list[CurveResult]:
     """Also adds normalized throughput, replicas and cost to the figures of the sources' cells."""
     origins = {curve: source for source in sources for curve in group_curves(source.cells)}
     baselines = normalize(list(origins), baseline_label)
-    findings = []
+    results = []
     for curve, source in origins.items():
         for cell in curve.cells:
             add_capacity_figures(cell, source.deployment)
         own_slo = curve.cells[-1].slo
         slo = source.gate or (parse_slo(own_slo, f"{source.path}: slo") if own_slo else None)
-        reading = read_curve(curve, slo)
-        cap = curve.at(reading.cap)
+        shape = curve_shape(curve, slo)
+        cap = curve.at(shape.cap)
         thresholds = derive_thresholds(curve, cap, source.deployment.replicas) if cap else None
-        planned = planning_cell(curve, reading, slo)
-        findings.append(
-            Finding(source, curve, slo, reading, baselines.get(curve), planned, thresholds)
+        planned = planning_cell(curve, shape, slo)
+        results.append(
+            CurveResult(source, curve, slo, shape, baselines.get(curve), planned, thresholds)
         )
-    return findings
+    return results

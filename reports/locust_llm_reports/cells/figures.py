@@ -21,7 +21,7 @@ _WITH_INTERVALS = (50, 95)
 
 def summarize_run(run: RunData, slo: Slo | None) -> list[CellSummary]:
     """One summary for each finished cell. `slo` overrides the profiles' own."""
-    cells = [summarize_cell(run, record, slo) for record in run.manifest.finished_cells]
+    cells = [summarize_cell(run, record, slo) for record in run.info.finished_cells]
     explain_curves(cells)
     return cells
 
@@ -39,8 +39,8 @@ def summarize_cell(run: RunData, record: CellRecord, slo: Slo | None) -> CellSum
     def summarize(
         profile: str, rows: pd.DataFrame, done: Successes, itl: pd.DataFrame
     ) -> CellSummary:
-        cell = CellSummary(run.manifest.label, profile, record.users, record.rate)
-        cell.simulated = run.manifest.server.simulated
+        cell = CellSummary(run.info.label, profile, record.users, record.rate)
+        cell.simulated = run.info.server.simulated
         cell.finite, cell.has_turns = record.finite, bool((rows["turn"] > 1).any())
         cell.slo = str(slo) if slo else None
         _add_throughput(cell, rows, done, window, slo, record)

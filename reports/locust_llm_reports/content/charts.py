@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from locust_llm_reports.advice.results import Finding, Source
+from locust_llm_reports.advice.results import CurveResult, Source
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Chart, HeatMap, Line, Panel
@@ -36,15 +36,15 @@ def _line(
 
 
 def _chart(
-    name: str, title: str, caption: str, panels: Iterable[Panel], findings: Sequence[Finding]
+    name: str, title: str, caption: str, panels: Iterable[Panel], results: Sequence[CurveResult]
 ) -> Chart | None:
     drawn = [panel for panel in panels if any(len(line.x) > 1 for line in panel.lines)]
-    simulated = any(finding.source.simulated for finding in findings)
+    simulated = any(result.source.simulated for result in results)
     return Chart(name, title, caption, drawn, simulated) if drawn else None
 
 
-def _limits(findings: Sequence[Finding], metric: str) -> dict[str, float]:
-    limits = (limit for f in findings if f.slo for limit in f.slo.limits if limit.metric == metric)
+def _limits(results: Sequence[CurveResult], metric: str) -> dict[str, float]:
+    limits = (limit for f in results if f.slo for limit in f.slo.limits if limit.metric == metric)
     return {
         f"SLO: {say.figure_name(each.column)} {say.duration(each.limit_ms)}": each.limit_ms / 1e3
         for each in limits
@@ -52,39 +52,39 @@ def _limits(findings: Sequence[Finding], metric: str) -> dict[str, float]:
 
 
 def _latency_panel(
-    title: str, metric: str, findings: Sequence[Finding], names: dict[Curve, str]
+    title: str, metric: str, results: Sequence[CurveResult], names: dict[Curve, str]
 ) -> Panel:
-    cells = [cell for finding in findings for cell in finding.curve.points]
+    cells = [cell for result in results for cell in result.curve.points]
     tail, middle = (say.latency_column(cells, metric, first) for first in ("p95", "p50"))
-    few = len(findings) <= _MOST_LINES_WITH_MEDIANS
+    few = len(results) <= _MOST_LINES_WITH_MEDIANS
     if few and any(f"{metric}_p95_ms" in cell.figures for cell in cells):
         tail = f"{metric}_p95_ms"
     columns = list(dict.fromkeys(filter(None, (tail, middle) if few else (tail,))))
     lines = []
-    for finding in findings:
+    for result in results:
         for dashes, column in enumerate(columns):
-            style = list(names).index(finding.curve)
-            line = _line(names[finding.curve], style, finding.curve.points, column)
+            style = list(names).index(result.curve)
+            line = _line(names[result.curve], style, result.curve.points, column)
             lines.append(replace(line, dashes=dashes))
     statistics = [column.split("_")[1] for column in columns]
     y_label = f"{metric.upper()} {' and, dashed, '.join(statistics)} (s)"
-    x_label = say.AXES[findings[0].curve.workload.axis]
-    return Panel(title, x_label, y_label, lines, log_y=True, limits=_limits(findings, metric))
+    x_label = say.AXES[results[0].curve.key.axis]
+    return Panel(title, x_label, y_label, lines, log_y=True, limits=_limits(results, metric))
 
 
-def annotated(finding: Finding, name: str) -> Chart | None:
-    curve, reading = finding.curve, finding.reading
+def annotated(result: CurveResult, name: str) -> Chart | None:
+    curve, shape = result.curve, result.shape
     if not curve.points:
         return None
     marks: dict[float, list[str]] = {}
-    for term, level in (("knee", reading.knee), ("cap", reading.cap)):
+    for term, level in (("knee", shape.knee), ("cap", shape.cap)):
         if level:
             marks.setdefault(level, []).append(term)
-    avoided = (reading.avoid_from, curve.points[-1].level) if reading.avoid_from else None
-    spans = {"interactive": reading.interactive, "batch": reading.throughput, "avoid": avoided}
-    rates = replace(_line(curve.label, 0, curve.points, curve.figure), knee=reading.knee)
-    unit, x_label = say.UNITS[curve.figure].capitalize(), say.AXES[curve.workload.axis]
-    waits = _latency_panel("Time to first token", "ttft", [finding], {curve: curve.label})
+    avoided = (shape.avoid_from, curve.points[-1].level) if shape.avoid_from else None
+    spans = {"interactive": shape.interactive, "batch": shape.batch, "avoid": avoided}
+    rates = replace(_line(curve.label, 0, curve.points, curve.figure), knee=shape.knee)
+    unit, x_label = say.UNITS[curve.figure].capitalize(), say.AXES[curve.key.axis]
+    waits = _latency_panel("Time to first token", "ttft", [result], {curve: curve.label})
     if not waits.limits:
         (limit,) = interactive_limits(curve.points[-1], None).values()
         if any(y > limit / 4e3 for line in waits.lines for y in line.y):
@@ -97,40 +97,40 @@ def annotated(finding: Finding, name: str) -> Chart | None:
         )
         for panel in (Panel("Throughput", x_label, unit, [rates]), waits)
     ]
-    return _chart(name, say.subject(finding), _BANDS, panels, [finding])
+    return _chart(name, say.subject(result), _BANDS, panels, [result])
 
 
-def scaling(findings: Sequence[Finding]) -> list[Chart]:
+def scaling(results: Sequence[CurveResult]) -> list[Chart]:
     """The charts that all curves with one kind of load share."""
-    findings = [finding for finding in findings if len(finding.curve.points) > 1]
+    results = [result for result in results if len(result.curve.points) > 1]
     charts = []
     for axis in say.AXES:
-        if shared := [f for f in findings if f.curve.workload.axis == axis]:
-            names = say.short_names([finding.curve for finding in shared])
-            suffix = "" if axis == findings[0].curve.workload.axis else f"_by_{axis}"
+        if shared := [f for f in results if f.curve.key.axis == axis]:
+            names = say.short_names([result.curve for result in shared])
+            suffix = "" if axis == results[0].curve.key.axis else f"_by_{axis}"
             for make in (_normalized, _throughput, _latency, _trade_off):
                 if chart := make(shared, names):
                     charts.append(replace(chart, name=chart.name + suffix))
     return charts
 
 
-def _by_profile(findings: Sequence[Finding]) -> dict[str, list[Finding]]:
-    groups: dict[str, list[Finding]] = {}
-    for finding in findings:
-        groups.setdefault(finding.curve.workload.profile, []).append(finding)
+def _by_profile(results: Sequence[CurveResult]) -> dict[str, list[CurveResult]]:
+    groups: dict[str, list[CurveResult]] = {}
+    for result in results:
+        groups.setdefault(result.curve.key.profile, []).append(result)
     return groups
 
 
-def _normalized(findings: Sequence[Finding], names: dict[Curve, str]) -> Chart | None:
+def _normalized(results: Sequence[CurveResult], names: dict[Curve, str]) -> Chart | None:
     lines, baselines = [], []
-    for style, finding in enumerate(findings):
-        curve, base = finding.curve, finding.baseline
+    for style, result in enumerate(results):
+        curve, base = result.curve, result.baseline
         if base:
             line = _line(names[curve], style, curve.points, curve.figure)
             unit = base.figures[curve.figure]
             bounds = [(low / unit, high / unit) for low, high in line.bounds]
             y = [value / unit for value in line.y]
-            lines.append(replace(line, y=y, bounds=bounds, knee=finding.reading.knee))
+            lines.append(replace(line, y=y, bounds=bounds, knee=result.shape.knee))
             baselines.append((base, base.label == curve.label))
     if not lines:
         return None
@@ -144,51 +144,51 @@ def _normalized(findings: Sequence[Finding], names: dict[Curve, str]) -> Chart |
         "", say.AXES[first.axis], y_label, lines, linear_from=first.level if common else None
     )
     caption = f"Each curve's throughput over {whose} at {where}. A ring marks a knee. {_BANDS}"
-    chart = _chart("normalized_throughput", "How throughput scales", caption, [panel], findings)
+    chart = _chart("normalized_throughput", "How throughput scales", caption, [panel], results)
     return chart and replace(chart, in_terminal=True)
 
 
-def _throughput(findings: Sequence[Finding], names: dict[Curve, str]) -> Chart | None:
-    if len(findings) == 1:
+def _throughput(results: Sequence[CurveResult], names: dict[Curve, str]) -> Chart | None:
+    if len(results) == 1:
         return None  # the answer's own chart shows it
     panels = []
-    for profile, group in _by_profile(findings).items():
-        for figure in dict.fromkeys(finding.curve.figure for finding in group):
+    for profile, group in _by_profile(results).items():
+        for figure in dict.fromkeys(result.curve.figure for result in group):
             lines = [
                 replace(
-                    _line(names[f.curve], findings.index(f), f.curve.points, figure),
-                    knee=f.reading.knee,
+                    _line(names[f.curve], results.index(f), f.curve.points, figure),
+                    knee=f.shape.knee,
                 )
                 for f in group
                 if f.curve.figure == figure
             ]
-            x_label = say.AXES[group[0].curve.workload.axis]
+            x_label = say.AXES[group[0].curve.key.axis]
             panels.append(Panel(profile, x_label, say.UNITS[figure].capitalize(), lines))
-    return _chart("throughput", "Throughput", f"A ring marks a knee. {_BANDS}", panels, findings)
+    return _chart("throughput", "Throughput", f"A ring marks a knee. {_BANDS}", panels, results)
 
 
-def _latency(findings: Sequence[Finding], names: dict[Curve, str]) -> Chart | None:
+def _latency(results: Sequence[CurveResult], names: dict[Curve, str]) -> Chart | None:
     panels = (
         _latency_panel(f"{profile}: {title}", metric, group, names)
-        for profile, group in _by_profile(findings).items()
+        for profile, group in _by_profile(results).items()
         for metric, title in (("ttft", "time to first token"), ("e2e", "end to end"))
     )
-    return _chart("latency", "Latency", _BANDS, panels, findings)
+    return _chart("latency", "Latency", _BANDS, panels, results)
 
 
-def _trade_off(findings: Sequence[Finding], names: dict[Curve, str]) -> Chart | None:
+def _trade_off(results: Sequence[CurveResult], names: dict[Curve, str]) -> Chart | None:
     panels = []
-    for profile, group in _by_profile(findings).items():
+    for profile, group in _by_profile(results).items():
         figure = group[0].curve.figure
-        group = [finding for finding in group if finding.curve.figure == figure]
-        cells = [cell for finding in group for cell in finding.curve.points]
+        group = [result for result in group if result.curve.figure == figure]
+        cells = [cell for result in group for cell in result.curve.points]
         if not (column := say.latency_column(cells, "e2e") or say.latency_column(cells, "ttft")):
             continue
         lines = []
-        for finding in group:
-            curve = finding.curve
+        for result in group:
+            curve = result.curve
             line = _line(
-                names[curve], findings.index(finding), curve.points, column, curve.throughput
+                names[curve], results.index(result), curve.points, column, curve.throughput
             )
             tags = [say.exact(cell.level) for cell in curve.points if column in cell.figures]
             lines.append(replace(line, bounds=[], tags=tags if len(group) <= 3 else []))
@@ -200,12 +200,12 @@ def _trade_off(findings: Sequence[Finding], names: dict[Curve, str]) -> Chart | 
         "load buys only waiting."
     )
     return _chart(
-        "latency_against_throughput", "What throughput costs in latency", caption, panels, findings
+        "latency_against_throughput", "What throughput costs in latency", caption, panels, results
     )
 
 
-def parts(finding: Finding, name: str) -> Chart | None:
-    cells = [part for cell in finding.curve.points for part in cell.parts]
+def parts(result: CurveResult, name: str) -> Chart | None:
+    cells = [part for cell in result.curve.points for part in cell.parts]
     names = list(dict.fromkeys(part.profile for part in cells))
     panels = []
     for metric, title in (("ttft", "Time to first token"), ("itl", "Gap between tokens")):
@@ -214,21 +214,19 @@ def parts(finding: Finding, name: str) -> Chart | None:
                 _line(part, style, (cell for cell in cells if cell.profile == part), column)
                 for style, part in enumerate(names)
             ]
-            labels = say.AXES[finding.curve.workload.axis], f"{say.figure_name(column)} (s)"
+            labels = say.AXES[result.curve.key.axis], f"{say.figure_name(column)} (s)"
             panels.append(Panel(title, *labels, lines, log_y=True))
     caption = f"Long prefills of one part show as gaps between another's tokens. {_BANDS}"
-    return _chart(
-        f"parts-{name}", f"The parts of {say.subject(finding)}", caption, panels, [finding]
-    )
+    return _chart(f"parts-{name}", f"The parts of {say.subject(result)}", caption, panels, [result])
 
 
-def context(findings: Sequence[Finding], suffix: str) -> list[Chart]:
+def context(results: Sequence[CurveResult], suffix: str) -> list[Chart]:
     """For the curves of one label and profile that differ in their prompts' length."""
-    cells = [cell for finding in findings for cell in finding.curve.points]
+    cells = [cell for result in results for cell in result.curve.points]
     cells.sort(key=lambda cell: (cell.level, _length(cell)))
     loads = {cell.level: say.load_of(cell) for cell in cells}
     ttft = say.latency_column(cells, "ttft", first="p50") or "ttft_mean_ms"
-    curve, x_label = findings[0].curve, "Input tokens"
+    curve, x_label = results[0].curve, "Input tokens"
     panels, maps = [], []
     for figure, title, unit in (
         (ttft, "Time to first token", f"{say.figure_name(ttft)} (s)"),
@@ -246,15 +244,13 @@ def context(findings: Sequence[Finding], suffix: str) -> list[Chart]:
         }
         suspect = {(_length(cell), cell.level) for cell in cells if cell.verdict == "suspect"}
         if any(values.values()) and len(loads) > 1:
-            maps.append(HeatMap(unit, x_label, say.AXES[curve.workload.axis], values, suspect))
-    title = f"{say.on(curve.label, curve.workload.profile)}, by prompt length"
-    chart = _chart(f"context{suffix}", title, _BANDS, panels, findings)
+            maps.append(HeatMap(unit, x_label, say.AXES[curve.key.axis], values, suspect))
+    title = f"{say.on(curve.label, curve.key.profile)}, by prompt length"
+    chart = _chart(f"context{suffix}", title, _BANDS, panels, results)
     charts = [replace(chart, in_terminal=True)] if chart else []
     if maps:
         caption = "A star marks a suspect cell. A blank one is invalid or was not run."
-        charts.append(
-            Chart(f"heat_map{suffix}", title, caption, maps, findings[0].source.simulated)
-        )
+        charts.append(Chart(f"heat_map{suffix}", title, caption, maps, results[0].source.simulated))
     return charts
 
 

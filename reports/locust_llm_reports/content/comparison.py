@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from locust_llm_reports.advice.comparison import ALIKE, Comparison
-from locust_llm_reports.advice.regressions import Gate, Regression
-from locust_llm_reports.advice.results import Finding
+from locust_llm_reports.advice.regressions import Regression, RegressionGate
+from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.content import wording as say
-from locust_llm_reports.content.document import Answer, Column, Table
-from locust_llm_reports.curves.curve import Ratio, workload_of
+from locust_llm_reports.content.document import Answer, Column, ReportTable
+from locust_llm_reports.curves.curve import Ratio, curve_key
 
 _SCALE_ALIKE = 1.1
 
@@ -17,18 +17,18 @@ def pick(comparisons: Sequence[Comparison]) -> Answer:
     reference = comparisons[0].reference
     sentences = [sentence for each in comparisons for sentence in _evidence(each)]
     sources = [reference.source, *(each.candidate.source for each in comparisons)]
-    if len({source.manifest.server.model for source in sources if source.manifest}) > 1:
+    if len({source.info.server.model for source in sources if source.info}) > 1:
         sentences.append("This weighs speed and cost alone, not the quality of the replies.")
     simulated = any(f.source.simulated for c in comparisons for f in (c.reference, c.candidate))
     suffix = ", simulated" if simulated else ""
-    subject = f"Which to pick for {say.workload_name(reference.curve.workload)}{suffix}"
+    subject = f"Which to pick for {say.workload_name(reference.curve.key)}{suffix}"
     return Answer(subject, _choice(comparisons), sentences)
 
 
 def _choice(comparisons: Sequence[Comparison]) -> str:
-    if any(comparison.obstacles for comparison in comparisons):
+    if any(comparison.not_comparable for comparison in comparisons):
         return "No pick: the runs are not comparable."
-    scores: dict[Finding, Ratio] = {}
+    scores: dict[CurveResult, Ratio] = {}
     for comparison in comparisons:
         if comparison.best[0]:
             scores[comparison.reference] = Ratio(1.0, 1.0, 1.0)
@@ -38,7 +38,7 @@ def _choice(comparisons: Sequence[Comparison]) -> str:
         return f"Pick {next(iter(scores)).curve.label}: no other has a safe level."
     if comparisons[0].reference not in scores:
         return "No pick: the reference has no safe level." if scores else "None has a safe level."
-    first, second, *_ = sorted(scores, key=lambda finding: -scores[finding].value)
+    first, second, *_ = sorted(scores, key=lambda result: -scores[result].value)
     lead = scores[first].value / scores[second].value
     if lead < ALIKE or scores[first].low <= scores[second].high:
         return f"{first.curve.label} and {second.curve.label} perform alike."
@@ -51,8 +51,8 @@ def _choice(comparisons: Sequence[Comparison]) -> str:
 
 def _evidence(comparison: Comparison) -> Iterator[str]:
     labels = comparison.reference.curve.label, comparison.candidate.curve.label
-    if comparison.obstacles:
-        yield f"{say.listed(labels)} are not comparable: {'; '.join(comparison.obstacles)}."
+    if comparison.not_comparable:
+        yield f"{say.listed(labels)} are not comparable: {'; '.join(comparison.not_comparable)}."
     bests = (
         f"{label} gives {say.number(cell.figures[comparison.figure])} "
         f"{say.UNITS[comparison.figure]} at {say.load_of(cell)}"
@@ -77,30 +77,28 @@ def _evidence(comparison: Comparison) -> Iterator[str]:
             f"They scale {how}: from {levels}, {labels[0]} gains {say.number(old)}x and "
             f"{labels[1]} {say.number(new)}x."
         )
-        stops = [_stop(finding) for finding in (comparison.reference, comparison.candidate)]
+        stops = [_stop(result) for result in (comparison.reference, comparison.candidate)]
         if all(stops) and stops[0] != stops[1]:
             yield f"{labels[0]} {stops[0]}, and {labels[1]} {stops[1]}."
 
 
-def _stop(finding: Finding) -> str:
-    reading, curve = finding.reading, finding.curve
-    if reading.knee:
-        return f"stops scaling at {say.load(reading.knee, curve.unit)}"
-    if reading.falls_behind:
+def _stop(result: CurveResult) -> str:
+    shape, curve = result.shape, result.curve
+    if shape.knee:
+        return f"stops scaling at {say.load(shape.knee, curve.unit)}"
+    if shape.falls_behind:
         return f"falls behind at {say.load_of(curve.points[-1])}"
-    if reading.shape == "still_scaling" and finding.failed_above:
-        return f"gives no result at {say.load(finding.failed_above, curve.unit)}"
-    if reading.shape == "still_scaling":
+    if shape.kind == "still_scaling" and result.failed_above:
+        return f"gives no result at {say.load(result.failed_above, curve.unit)}"
+    if shape.kind == "still_scaling":
         return f"is still scaling at {say.load_of(curve.points[-1])}"
     return ""
 
 
-def multipliers(comparison: Comparison) -> Table:
+def multipliers(comparison: Comparison) -> ReportTable:
     differences, figure = comparison.differences, comparison.figure
     old, new = comparison.reference.curve, comparison.candidate.curve
-    columns = [
-        Column(say.AXES[old.workload.axis], [say.exact(d.reference.level) for d in differences])
-    ]
+    columns = [Column(say.AXES[old.key.axis], [say.exact(d.reference.level) for d in differences])]
     for curve, cells in (
         (old, [d.reference for d in differences]),
         (new, [d.candidate for d in differences]),
@@ -119,8 +117,8 @@ def multipliers(comparison: Comparison) -> Table:
         ]
         if any(changes):
             columns.append(Column(heading, [_multiplier(*c) if c else "-" for c in changes]))
-    return Table(
-        say.on(f"{new.label} as a multiple of {old.label}", say.workload_name(old.workload))
+    return ReportTable(
+        say.on(f"{new.label} as a multiple of {old.label}", say.workload_name(old.key))
         + ", simulated"
         * (comparison.reference.source.simulated or comparison.candidate.source.simulated),
         columns,
@@ -136,7 +134,7 @@ def _multiplier(name: str, change: Ratio) -> str:
     return f"{statistic}{change.value:.2f}x{bounds}"
 
 
-def gate_answer(gate: Gate) -> Answer:
+def gate_answer(gate: RegressionGate) -> Answer:
     limit = f"{say.exact(gate.share * 100)}%"
     if sentences := list(map(_regression, gate.regressions)):
         headline = f"Failed: {say.counted(len(sentences), 'regression')} of more than {limit}."
@@ -151,7 +149,7 @@ def gate_answer(gate: Gate) -> Answer:
 
 def _regression(found: Regression) -> str:
     before, after = found.reference, found.candidate
-    subject = say.on(after.label, say.workload_name(workload_of(after)))
+    subject = say.on(after.label, say.workload_name(curve_key(after)))
     suffix = ", simulated" * (before.simulated or after.simulated)
     return f"{subject}{suffix} at {say.load_of(before)}: {_change(found)}, against {before.label}."
 

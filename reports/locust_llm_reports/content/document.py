@@ -64,7 +64,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     columns: list[Column]
     note: str = ""
@@ -96,7 +96,7 @@ class Command:
     text: str
 
 
-Block = Answer | Chart | Table | Notes | Command
+Block = Answer | Chart | ReportTable | Notes | Command
 
 
 @dataclass(frozen=True)

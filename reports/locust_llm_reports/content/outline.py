@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from itertools import chain
 
 from locust_llm_reports.advice.comparison import Comparison
-from locust_llm_reports.advice.regressions import Gate
-from locust_llm_reports.advice.results import Finding, Source
+from locust_llm_reports.advice.regressions import RegressionGate
+from locust_llm_reports.advice.results import CurveResult, Source
 from locust_llm_reports.content import charts, comparison, tables
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.answer import context_answer, curve_answer
@@ -19,8 +19,8 @@ from locust_llm_reports.content.document import (
     Command,
     Document,
     Notes,
+    ReportTable,
     Section,
-    Table,
 )
 
 _MOST_ANNOTATED_CHARTS = 6
@@ -34,36 +34,36 @@ _UNFINISHED = {
 
 def outline(
     sources: Sequence[Source],
-    findings: Sequence[Finding],
+    results: Sequence[CurveResult],
     comparisons: Sequence[Comparison],
-    gate: Gate | None,
+    gate: RegressionGate | None,
 ) -> Document:
-    names = say.file_names(findings)
-    sweeps = _context_sweeps(findings)
+    names = say.file_names(results)
+    sweeps = _context_sweeps(results)
     suffixes = [f"-{names[sweep[0]]}" * (len(sweeps) > 1) for sweep in sweeps]
     context = chain.from_iterable(map(charts.context, sweeps, suffixes))
-    mixes = (charts.parts(finding, names[finding]) for finding in findings)
+    mixes = (charts.parts(result, names[result]) for result in results)
     # One cell has no curve to draw, and its table gives the server's means: matplotlib stays out.
-    watched = {f.source: names[f] for f in reversed(findings) if len(f.source.cells) > 1}
+    watched = {f.source: names[f] for f in reversed(results) if len(f.source.cells) > 1}
     timelines = (charts.server(source, watched[source]) for source in sources if source in watched)
     sections = [
-        _section("The answer", _answers(findings, comparisons, gate, names)),
-        _section("Curves", context, charts.scaling(findings), mixes),
-        _section("Figures", (make(f) for f in findings for make in (tables.figures, tables.parts))),
+        _section("The answer", _answers(results, comparisons, gate, names)),
+        _section("Curves", context, charts.scaling(results), mixes),
+        _section("Figures", (make(f) for f in results for make in (tables.figures, tables.parts))),
         _section("Side by side", (comparison.multipliers(c) for c in comparisons if c.differences)),
-        _section("Replicas and cost", map(tables.costs, findings)),
-        _section("Autoscaling", [tables.thresholds(findings, names)]),
+        _section("Replicas and cost", map(tables.costs, results)),
+        _section("Autoscaling", [tables.thresholds(results, names)]),
         _section(
-            "Inside the server", map(tables.server, findings), map(_causes, findings), timelines
+            "Inside the server", map(tables.server, results), map(_causes, results), timelines
         ),
-        _section("Failures by cause", map(tables.failures, findings)),
-        _section("Verdicts", _verdicts(findings)),
+        _section("Failures by cause", map(tables.failures, results)),
+        _section("Verdicts", _verdicts(results)),
         _section("Notes", (Notes(", ".join(s.labels), s.notes) for s in sources if s.notes)),
         _section("Settings", *map(_settings, sources), in_terminal=False),
     ]
     labels = [label for source in sources for label in source.labels]
     title = say.listed(labels) if len(labels) <= 3 else f"{labels[0]} and {len(labels) - 1} others"
-    cautions = list(dict.fromkeys(_cautions(sources, findings, comparisons)))
+    cautions = list(dict.fromkeys(_cautions(sources, results, comparisons)))
     return Document(f"Capacity of {title}", cautions, [s for s in sections if s.blocks])
 
 
@@ -71,42 +71,42 @@ def _section(title: str, *groups: Iterable[Block | None], in_terminal: bool = Tr
     return Section(title, [block for group in groups for block in group if block], in_terminal)
 
 
-def _context_sweeps(findings: Sequence[Finding]) -> list[list[Finding]]:
-    groups: dict[object, list[Finding]] = {}
-    for finding in sorted(findings, key=lambda each: each.curve.workload.input_tokens or 0):
-        if (workload := finding.curve.workload).input_tokens:
-            key = finding.curve.label, workload._replace(input_tokens=None)
-            groups.setdefault(key, []).append(finding)
+def _context_sweeps(results: Sequence[CurveResult]) -> list[list[CurveResult]]:
+    groups: dict[object, list[CurveResult]] = {}
+    for result in sorted(results, key=lambda each: each.curve.key.input_tokens or 0):
+        if (key := result.curve.key).input_tokens:
+            any_length = result.curve.label, key._replace(input_tokens=None)
+            groups.setdefault(any_length, []).append(result)
     return [group for group in groups.values() if len(group) > 1]
 
 
 def _answers(
-    findings: Sequence[Finding],
+    results: Sequence[CurveResult],
     comparisons: Sequence[Comparison],
-    gate: Gate | None,
-    names: dict[Finding, str],
+    gate: RegressionGate | None,
+    names: dict[CurveResult, str],
 ) -> Iterator[Block]:
     if gate:
         yield comparison.gate_answer(gate)
     for reference in dict.fromkeys(each.reference for each in comparisons):
         yield comparison.pick([each for each in comparisons if each.reference is reference])
-    sweeps = _context_sweeps(findings)
+    sweeps = _context_sweeps(results)
     yield from map(context_answer, sweeps)
-    if sum(len(finding.curve.points) > 1 for finding in findings) > 1:
-        yield tables.overview(findings)
-    rest = [finding for finding in findings if not any(finding in sweep for sweep in sweeps)]
-    for finding in rest:
-        name = "throughput" if len(findings) == 1 else f"curve-{names[finding]}"
+    if sum(len(result.curve.points) > 1 for result in results) > 1:
+        yield tables.overview(results)
+    rest = [result for result in results if not any(result in sweep for sweep in sweeps)]
+    for result in rest:
+        name = "throughput" if len(results) == 1 else f"curve-{names[result]}"
         drawn = len(rest) <= _MOST_ANNOTATED_CHARTS
-        yield curve_answer(finding, charts.annotated(finding, name) if drawn else None)
+        yield curve_answer(result, charts.annotated(result, name) if drawn else None)
 
 
 def _cautions(
-    sources: Sequence[Source], findings: Sequence[Finding], comparisons: Sequence[Comparison]
+    sources: Sequence[Source], results: Sequence[CurveResult], comparisons: Sequence[Comparison]
 ) -> Iterator[str]:
     simulated: dict[float, list[str]] = {}
     for source in filter(lambda source: source.simulated, sources):
-        speed = source.manifest.server.time_scale if source.manifest else 1.0
+        speed = source.info.server.time_scale if source.info else 1.0
         simulated.setdefault(speed, []).extend(source.labels)
     for speed, labels in simulated.items():
         clock = f" that runs at {say.exact(speed)} times real speed" if speed != 1 else ""
@@ -116,68 +116,68 @@ def _cautions(
         )
     for source in sources:
         yield from source.cautions
-        if source.manifest and (source.manifest.state != "finished" or not source.cells):
+        if source.info and (source.info.state != "finished" or not source.cells):
             kept = say.counted(len(source.cells), "finished cell")
             resume = f"locust-llm run --resume --out {shlex.quote(str(source.path))}"
             yield (
-                f"The run of {source.labels[0]} {_UNFINISHED.get(source.manifest.state, 'ended')}. "
+                f"The run of {source.labels[0]} {_UNFINISHED.get(source.info.state, 'ended')}. "
                 f"It has {kept if source.cells else 'no finished cell'}."
-            ) + f" To run what is missing: {resume}" * source.manifest.resumable
+            ) + f" To run what is missing: {resume}" * source.info.resumable
     cells = [cell for source in sources for cell in source.cells]
     if invalid := sum(cell.verdict == "invalid" for cell in cells):
         total = say.counted(len(cells), "cell")
         yield f"Invalid, and left out of the answer: {invalid} of {total}."
     if any(warning.code == "beyond_hardware" for cell in cells for warning in cell.warnings):
         yield "Some throughput here is more than the hardware can compute: see the verdicts."
-    compared = {finding for each in comparisons for finding in (each.reference, each.candidate)}
-    alone = [say.subject(finding) for finding in findings if finding not in compared]
-    if alone and len({finding.curve.label for finding in findings}) > 1:
+    compared = {result for each in comparisons for result in (each.reference, each.candidate)}
+    alone = [say.subject(result) for result in results if result not in compared]
+    if alone and len({result.curve.label for result in results}) > 1:
         yield (
             "Not comparable, since no other run has the same profile, lengths, kind of load "
             f"and kind of throughput: {'; '.join(alone)}."
         )
 
 
-def _grouped(finding: Finding, remarks: Iterable[tuple[float, str, str]]) -> Notes | None:
+def _grouped(result: CurveResult, remarks: Iterable[tuple[float, str, str]]) -> Notes | None:
     """Each is a level, a sentence and a fix. Like sentences share a line; a fix is said once."""
     levels: dict[tuple[str, str], list[float]] = {}
     for level, sentence, fix in remarks:
         levels.setdefault((sentence, fix), []).append(level)
     lines, said = [], set()
     for (sentence, fix), (*most, last) in levels.items():
-        where = say.listed([*map(say.exact, most), say.load(last, finding.curve.unit)])
+        where = say.listed([*map(say.exact, most), say.load(last, result.curve.unit)])
         lines.append(f"{where}: {sentence}" + f" {fix}" * (fix not in said))
         said.add(fix)
-    return Notes(say.subject(finding), lines) if lines else None
+    return Notes(say.subject(result), lines) if lines else None
 
 
-def _causes(finding: Finding) -> Notes | None:
-    diagnosed = ((cell.level, cell.diagnosis) for cell in finding.curve.points if cell.diagnosis)
-    return _grouped(finding, ((level, f"{d.cause}. {d.evidence}", d.fix) for level, d in diagnosed))
+def _causes(result: CurveResult) -> Notes | None:
+    diagnosed = ((cell.level, cell.diagnosis) for cell in result.curve.points if cell.diagnosis)
+    return _grouped(result, ((level, f"{d.cause}. {d.evidence}", d.fix) for level, d in diagnosed))
 
 
-def _verdicts(findings: Sequence[Finding]) -> Iterator[Notes | None]:
-    for finding in findings:
-        warnings = ((cell.level, w) for cell in finding.curve.cells for w in cell.warnings)
+def _verdicts(results: Sequence[CurveResult]) -> Iterator[Notes | None]:
+    for result in results:
+        warnings = ((cell.level, w) for cell in result.curve.cells for w in cell.warnings)
         remarks = ((level, f"{w.severity}, {w.code}. {w.evidence}", w.fix) for level, w in warnings)
-        yield _grouped(finding, remarks)
+        yield _grouped(result, remarks)
 
 
 def _settings(source: Source) -> Iterator[Block]:
     facts: dict[str, object] = {"Source": source.path.resolve().name}
-    if manifest := source.manifest:
-        server = manifest.server
+    if info := source.info:
+        server = info.server
         facts |= {
-            "Started": f"{datetime.fromtimestamp(manifest.started_at, UTC):%Y-%m-%d %H:%M} UTC",
+            "Started": f"{datetime.fromtimestamp(info.started_at, UTC):%Y-%m-%d %H:%M} UTC",
             "Host": server.host,
             "Model": server.model,
             "Server version": server.version,
             "Context, tokens": server.context_tokens,
-            "Seed": str(manifest.seed),
-            "Clock": manifest.clock_source,
-            "Tools": ", ".join(f"{name} {version}" for name, version in manifest.versions.items()),
+            "Seed": str(info.seed),
+            "Clock": info.clock_source,
+            "Tools": ", ".join(f"{name} {version}" for name, version in info.versions.items()),
         }
-        for profile in manifest.profiles:
+        for profile in info.profiles:
             fields = {name: value for name, value in profile.items() if value and name != "name"}
             text = textwrap.shorten(json.dumps(fields, ensure_ascii=False)[1:-1], _LONGEST_PROFILE)
             facts.setdefault(f"Profile {profile.get('name')}", text.replace('"', ""))
@@ -191,6 +191,6 @@ def _settings(source: Source) -> Iterator[Block]:
     }
     known = {name: str(value) for name, value in facts.items() if value}
     columns = [Column("Setting", list(known), False), Column("Value", list(known.values()), False)]
-    yield Table(", ".join(source.labels), columns)
-    if manifest and manifest.command:
-        yield Command("To run it again", shlex.join(manifest.command))
+    yield ReportTable(", ".join(source.labels), columns)
+    if info and info.command:
+        yield Command("To run it again", shlex.join(info.command))

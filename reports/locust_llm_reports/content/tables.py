@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from locust_llm_core.slo import METRICS
-from locust_llm_reports.advice.results import Finding
+from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content import wording as say
-from locust_llm_reports.content.document import Column, Table
+from locust_llm_reports.content.document import Column, ReportTable
 from locust_llm_reports.curves.shape import failure_share, obstacle
 
 _NOTHING = "-"
@@ -91,41 +91,41 @@ def _waited(cells: Sequence[CellSummary]) -> bool:
     return any(wait_ms > max(1, 0.05 * ttft_ms) for wait_ms, ttft_ms in pairs)
 
 
-def _cap_row(finding: Finding) -> int | None:
-    cap = finding.curve.at(finding.reading.cap)
-    return next((row for row, cell in enumerate(finding.curve.cells) if cell is cap), None)
+def _cap_row(result: CurveResult) -> int | None:
+    cap = result.curve.at(result.shape.cap)
+    return next((row for row, cell in enumerate(result.curve.cells) if cell is cap), None)
 
 
-def overview(findings: Sequence[Finding]) -> Table:
+def overview(results: Sequence[CurveResult]) -> ReportTable:
     def levels(heading: str, name: str, detail: bool = False) -> Column:
-        values = [getattr(finding.reading, name) for finding in findings]
+        values = [getattr(result.shape, name) for result in results]
         spans = [value if isinstance(value, tuple) else (value,) for value in values]
         texts = ["-".join(map(say.exact, dict.fromkeys(filter(None, span)))) for span in spans]
         return Column(heading, [text or _NOTHING for text in texts], detail=detail)
 
-    names = say.short_names([finding.curve for finding in findings])
+    names = say.short_names([result.curve for result in results])
     peaks = [
-        say.throughput(f.curve, peak) if (peak := f.curve.at(f.reading.peak)) else _NOTHING
-        for f in findings
+        say.throughput(f.curve, peak) if (peak := f.curve.at(f.shape.peak)) else _NOTHING
+        for f in results
     ]
     columns = _filled(
         Column("Curve", list(names.values()), numeric=False),
         levels("Knee", "knee"),
         levels("Cap", "cap"),
         levels("Interactive", "interactive"),
-        levels("Batch", "throughput", detail=True),
+        levels("Batch", "batch", detail=True),
         levels("Avoid from", "avoid_from"),
         levels("Falls at", "inversion", detail=True),
         Column("Most throughput", peaks),
     )
-    axes = dict.fromkeys(say.AXES[finding.curve.workload.axis].lower() for finding in findings)
-    return Table("At a glance", columns, f"Levels are {' or '.join(axes)}.")
+    axes = dict.fromkeys(say.AXES[result.curve.key.axis].lower() for result in results)
+    return ReportTable("At a glance", columns, f"Levels are {' or '.join(axes)}.")
 
 
-def figures(finding: Finding) -> Table:
-    curve, cells = finding.curve, finding.curve.cells
+def figures(result: CurveResult) -> ReportTable:
+    curve, cells = result.curve, result.curve.cells
     rates = {name: unit.capitalize() for name, unit in say.UNITS.items() if name != curve.figure}
-    within = [_SLO_RESULTS.get(obstacle(cell, finding.slo), "missed") for cell in cells]
+    within = [_SLO_RESULTS.get(obstacle(cell, result.slo), "missed") for cell in cells]
     columns = _filled(
         _levels(cells),
         _figure(cells if _differs_from_load(cells) else [], "In flight", "mean_in_flight"),
@@ -138,21 +138,21 @@ def figures(finding: Finding) -> Table:
         *_latencies(cells, "e2e"),
         _figure(cells if _waited(cells) else [], "Send wait", "wait_mean_ms", say.duration),
         _figure(cells, "Goodput", "goodput_per_s"),
-        Column("SLO", within if finding.slo else [], numeric=False),
+        Column("SLO", within if result.slo else [], numeric=False),
         _figure(cells, "Requests", "requests", say.exact, detail=True),
         Column("Failed", [_failed(cell) for cell in cells]),
         Column("Verdict", [cell.verdict for cell in cells], numeric=False),
     )
     notes = []
-    if base := finding.baseline:
+    if base := result.baseline:
         notes.append(f"Scaling is throughput over that of {base.label} at {say.load_of(base)}.")
     if any("goodput_per_s" in cell.figures for cell in cells):
-        notes.append(f"Goodput is requests/s within {finding.slo}.")
-    return Table(say.subject(finding), columns, " ".join(notes), _cap_row(finding))
+        notes.append(f"Goodput is requests/s within {result.slo}.")
+    return ReportTable(say.subject(result), columns, " ".join(notes), _cap_row(result))
 
 
-def parts(finding: Finding) -> Table | None:
-    cells = [part for cell in finding.curve.cells for part in cell.parts]
+def parts(result: CurveResult) -> ReportTable | None:
+    cells = [part for cell in result.curve.cells for part in cell.parts]
     if not cells:
         return None
     columns = _filled(
@@ -167,11 +167,11 @@ def parts(finding: Finding) -> Table | None:
         ),
         Column("Failed", [_failed(cell) for cell in cells]),
     )
-    return Table(f"The parts of {say.subject(finding)}", columns)
+    return ReportTable(f"The parts of {say.subject(result)}", columns)
 
 
-def costs(finding: Finding) -> Table | None:
-    cells, deployment = finding.curve.cells, finding.source.deployment
+def costs(result: CurveResult) -> ReportTable | None:
+    cells, deployment = result.curve.cells, result.source.deployment
     columns = _filled(
         _figure(cells, "Replicas", "replicas_needed", say.exact),
         *(_figure(cells, heading, name, say.money) for name, heading in _COSTS.items()),
@@ -186,16 +186,14 @@ def costs(finding: Finding) -> Table | None:
         price = say.money(deployment.price_per_hour)
         notes.append(f"Unit costs are for fully used replicas at {price} an hour each.")
         notes.append("Each bears the whole price, so do not add them up.")
-    found = (
-        "slo_unmeasured" if c.verdict == "invalid" else obstacle(c, finding.slo) for c in cells
-    )
+    found = ("slo_unmeasured" if c.verdict == "invalid" else obstacle(c, result.slo) for c in cells)
     safe = [{None: "yes", "slo_unmeasured": "unknown"}.get(each, "no") for each in found]
     columns = [_levels(cells), *columns, Column("Safe", safe, numeric=False)]
-    return Table(say.subject(finding), columns, " ".join(notes), _cap_row(finding))
+    return ReportTable(say.subject(result), columns, " ".join(notes), _cap_row(result))
 
 
-def server(finding: Finding) -> Table | None:
-    cells = finding.curve.cells
+def server(result: CurveResult) -> ReportTable | None:
+    cells = result.curve.cells
     causes = [cell.diagnosis.cause if cell.diagnosis else _NOTHING for cell in cells]
     columns = _filled(
         *(
@@ -214,8 +212,8 @@ def server(finding: Finding) -> Table | None:
     if not columns:
         return None
     notes = (_SERVER_NOTES[c.heading] for c in columns if c.heading in _SERVER_NOTES)
-    return Table(
-        say.subject(finding), [_levels(cells), *columns], " ".join(notes), _cap_row(finding)
+    return ReportTable(
+        say.subject(result), [_levels(cells), *columns], " ".join(notes), _cap_row(result)
     )
 
 
@@ -224,8 +222,8 @@ def _counted_by_server(cell: CellSummary) -> str:
     return f"{its / ours:.2f}x" if its is not None and ours else _NOTHING
 
 
-def failures(finding: Finding) -> Table | None:
-    rows = [(cell, cause) for cell in finding.curve.cells for cause in cell.failures]
+def failures(result: CurveResult) -> ReportTable | None:
+    rows = [(cell, cause) for cell in result.curve.cells for cause in cell.failures]
     if not rows:
         return None
     columns = [
@@ -234,11 +232,13 @@ def failures(finding: Finding) -> Table | None:
         Column("Requests", [say.exact(cause.count) for _, cause in rows]),
         Column("Commonest message", [cause.example for _, cause in rows], numeric=False),
     ]
-    return Table(say.subject(finding), columns)
+    return ReportTable(say.subject(result), columns)
 
 
-def thresholds(findings: Sequence[Finding], folders: dict[Finding, str]) -> Table | None:
-    known = {finding: finding.thresholds for finding in findings if finding.thresholds}
+def thresholds(
+    results: Sequence[CurveResult], folders: dict[CurveResult, str]
+) -> ReportTable | None:
+    known = {result: result.thresholds for result in results if result.thresholds}
     if not known:
         return None
     rates = [each.requests_per_s for each in known.values()]
@@ -249,7 +249,7 @@ def thresholds(findings: Sequence[Finding], folders: dict[Finding, str]) -> Tabl
         for each in known.values()
     ]
     columns = _filled(
-        Column("Folder", [f"autoscaling/{folders[finding]}" for finding in known], numeric=False),
+        Column("Folder", [f"autoscaling/{folders[result]}" for result in known], numeric=False),
         Column("Limit", [say.exact(each.limit) for each in known.values()]),
         Column("In flight", [say.exact(each.in_flight) for each in known.values()]),
         Column("Waiting", [say.exact(each.waiting) for each in known.values()]),
@@ -260,4 +260,4 @@ def thresholds(findings: Sequence[Finding], folders: dict[Finding, str]) -> Tabl
         "Limit is the most requests in flight for one replica. Add a replica when any of the other "
         "figures is passed. Each folder has the manifests for an HPA and for KEDA."
     )
-    return Table("Thresholds for each replica", columns, note)
+    return ReportTable("Thresholds for each replica", columns, note)

@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-from locust_llm_reports.advice.results import Finding
+from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
-from locust_llm_reports.curves.curve import IMPORTED, Curve, Workload
+from locust_llm_reports.curves.curve import IMPORTED, Curve, CurveKey
 from locust_llm_reports.curves.shape import failure_share
 
 UNITS = {
@@ -101,28 +101,28 @@ def failed_part(cell: CellSummary) -> str:
     return percent(failure_share(cell) or 1) if known else ""
 
 
-def workload_name(workload: Workload) -> str:
-    lengths = {"in": workload.input_tokens, "out": workload.output_tokens}
+def workload_name(key: CurveKey) -> str:
+    lengths = {"in": key.input_tokens, "out": key.output_tokens}
     known = ", ".join(f"{tokens:,} {side}" for side, tokens in lengths.items() if tokens)
-    return f"{workload.profile} ({known})" if known else workload.profile
+    return f"{key.profile} ({known})" if known else key.profile
 
 
-def subject(finding: Finding) -> str:
-    curve = finding.curve
-    suffix = ", simulated" if finding.source.simulated else ""
-    return f"{on(curve.label, workload_name(curve.workload))}{suffix}"
+def subject(result: CurveResult) -> str:
+    curve = result.curve
+    suffix = ", simulated" if result.source.simulated else ""
+    return f"{on(curve.label, workload_name(curve.key))}{suffix}"
 
 
-def on(label: str, workload: str) -> str:
-    return f"{label}, {workload}" if workload.startswith(IMPORTED) else f"{label} on {workload}"
+def on(label: str, key: str) -> str:
+    return f"{label}, {key}" if key.startswith(IMPORTED) else f"{label} on {key}"
 
 
 def short_names(curves: Sequence[Curve]) -> dict[Curve, str]:
     """For a legend: only what tells these curves apart."""
 
     def facets(curve: Curve) -> tuple[str, ...]:
-        profile, input_tokens, output_tokens, axis = curve.workload
-        siblings = [c.workload for c in curves if c.workload.profile == profile]
+        profile, input_tokens, output_tokens, axis = curve.key
+        siblings = [c.key for c in curves if c.key.profile == profile]
         return (
             curve.label,
             profile,
@@ -140,20 +140,18 @@ def short_names(curves: Sequence[Curve]) -> dict[Curve, str]:
     }
 
 
-def file_names(findings: Sequence[Finding]) -> dict[Finding, str]:
+def file_names(results: Sequence[CurveResult]) -> dict[CurveResult, str]:
     """Distinct, and safe on any file system."""
-    names: dict[Finding, str] = {}
-    for finding in findings:
-        curve = finding.curve
-        profile, length, *_ = curve.workload
-        lengths = {
-            f.curve.workload.input_tokens for f in findings if f.curve.workload[0] == profile
-        }
+    names: dict[CurveResult, str] = {}
+    for result in results:
+        curve = result.curve
+        profile, length, *_ = curve.key
+        lengths = {f.curve.key.input_tokens for f in results if f.curve.key[0] == profile}
         parts = (curve.label[-40:], profile[:30], length if length and len(lengths) > 1 else "")
         stem = re.sub(r"[^a-z0-9]+", "-", "-".join(map(str, parts)).lower()).strip("-") or "curve"
         name, copy = stem, 1
         while name in names.values():
             copy += 1
             name = f"{stem}-{copy}"
-        names[finding] = name
+        names[result] = name
     return names

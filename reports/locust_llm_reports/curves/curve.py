@@ -13,7 +13,7 @@ THROUGHPUTS = ("total_tokens_per_s", "output_tokens_per_s", "input_tokens_per_s"
 IMPORTED = "imported"  # the profile of imported results that name none
 
 
-class Workload(NamedTuple):
+class CurveKey(NamedTuple):
     profile: str
     input_tokens: int | None
     output_tokens: int | None
@@ -31,7 +31,7 @@ class Ratio(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Curve:
     label: str
-    workload: Workload
+    key: CurveKey
     cells: list[CellSummary]  # by level, then in the order in which they were measured
 
     @cached_property
@@ -56,17 +56,17 @@ class Curve:
         return cell.figures[self.figure]
 
 
-def workload_of(cell: CellSummary) -> Workload:
-    return Workload(cell.profile, cell.input_tokens, cell.output_tokens, cell.axis)
+def curve_key(cell: CellSummary) -> CurveKey:
+    return CurveKey(cell.profile, cell.input_tokens, cell.output_tokens, cell.axis)
 
 
 def group_curves(cells: Iterable[CellSummary]) -> list[Curve]:
-    groups: dict[tuple[str, Workload], list[CellSummary]] = {}
+    groups: dict[tuple[str, CurveKey], list[CellSummary]] = {}
     for cell in cells:
-        groups.setdefault((cell.label, workload_of(cell)), []).append(cell)
+        groups.setdefault((cell.label, curve_key(cell)), []).append(cell)
     return [
-        Curve(label, workload, sorted(members, key=lambda cell: cell.level))
-        for (label, workload), members in groups.items()
+        Curve(label, key, sorted(members, key=lambda cell: cell.level))
+        for (label, key), members in groups.items()
     ]
 
 
@@ -90,7 +90,7 @@ def normalize(curves: Sequence[Curve], label: str | None = None) -> dict[Curve, 
         if not (own := _working_levels(curve)):
             continue
         reference = next((other for other in curves if _can_divide(other, label, curve)), curve)
-        shared = _shared_levels(curves, curve.workload.axis) & set(own)
+        shared = _shared_levels(curves, curve.key.axis) & set(own)
         matching = set(own) & set(_working_levels(reference))
         baseline = reference.at(min(shared & matching or matching or _working_levels(reference)))
         assert baseline is not None
@@ -106,12 +106,12 @@ def _working_levels(curve: Curve) -> list[float]:
 
 
 def _can_divide(other: Curve, label: str | None, curve: Curve) -> bool:
-    alike = (other.label, other.workload, other.figure) == (label, curve.workload, curve.figure)
+    alike = (other.label, other.key, other.figure) == (label, curve.key, curve.figure)
     return alike and bool(_working_levels(other))
 
 
 def _shared_levels(curves: Sequence[Curve], axis: str) -> set[float]:
     """The levels common to the curves that are drawn on this axis's chart."""
-    levels = [set(_working_levels(curve)) for curve in curves if curve.workload.axis == axis]
+    levels = [set(_working_levels(curve)) for curve in curves if curve.key.axis == axis]
     drawn = [each for each in levels if len(each) > 1]
     return set.intersection(*drawn) if drawn else set()

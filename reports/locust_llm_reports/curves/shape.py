@@ -39,17 +39,17 @@ _NO_KNEE = {
 
 
 @dataclass(frozen=True)
-class Reading:
+class CurveShape:
     """All values are load levels."""
 
-    shape: Shape
+    kind: Shape
     cap_reason: str
     peak: float | None = None
     knee: float | None = None
     knee_bounds: Span | None = None  # where the error bars would also allow it
     cap: float | None = None
     interactive: Span | None = None
-    throughput: Span | None = None
+    batch: Span | None = None
     avoid_from: float | None = None
     inversion: float | None = None
     highest_within_slo: float | None = None
@@ -57,9 +57,9 @@ class Reading:
     falls_behind: bool = False  # throughput rose to the last level, but less than the arrivals
 
 
-def read_curve(curve: Curve, slo: Slo | None) -> Reading:
+def curve_shape(curve: Curve, slo: Slo | None) -> CurveShape:
     if not any(map(curve.throughput, curve.points)):
-        return Reading("no_data", _NO_KNEE["no_data"])
+        return CurveShape("no_data", _NO_KNEE["no_data"])
     peak, bend = peak_and_bend(curve)
     shape = _shape(curve, peak, bend)
     cap, cap_reason = _cap(curve, slo, shape, bend)
@@ -67,7 +67,7 @@ def read_curve(curve: Curve, slo: Slo | None) -> Reading:
     interactive_limit = cap or (bend.level if shape == "saturated" else math.inf)
     batch = _throughput_range(curve, bend) if shape == "knee" else None
     after_batch = (cell.level for cell in curve.points if batch and cell.level > batch[1])
-    return Reading(
+    return CurveShape(
         shape,
         cap_reason,
         peak=peak.level,
@@ -75,7 +75,7 @@ def read_curve(curve: Curve, slo: Slo | None) -> Reading:
         knee_bounds=_knee_bounds(curve, peak) if shape == "knee" else None,
         cap=cap,
         interactive=_interactive(curve, slo, interactive_limit) if passing else None,
-        throughput=batch,
+        batch=batch,
         avoid_from=next(after_batch, None),
         inversion=_inversion(curve, peak),
         highest_within_slo=max(passing, default=None) if slo else None,
@@ -219,7 +219,7 @@ def _next_levels(curve: Curve, shape: Shape, bend: CellSummary) -> tuple[float, 
         "unclear": (bend.level / 2, bend.level, bend.level * 2),
     }
     levels = wanted.get(shape, ())
-    if curve.workload.axis == "users":
+    if curve.key.axis == "users":
         levels = [max(1, int(level)) for level in levels]
     else:
         levels = [float(f"{level:.3g}") for level in levels]

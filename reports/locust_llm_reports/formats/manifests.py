@@ -7,7 +7,7 @@ import jinja2
 
 from locust_llm_core.errors import InputError
 from locust_llm_reports.advice.autoscaling import IDLE_CLEARANCE, IN_FLIGHT_SHARE
-from locust_llm_reports.advice.results import Finding
+from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.content import wording as say
 
 FILES = ("limit.yaml", "monitoring.yaml", "hpa.yaml", "keda.yaml")
@@ -19,7 +19,7 @@ _DEFAULT_MOST_REPLICAS = 10
 
 
 @dataclass(frozen=True)
-class Target:
+class KubernetesNames:
     """The Deployment to scale. Both names go into YAML and PromQL, so both are checked."""
 
     deployment: str
@@ -34,9 +34,9 @@ class Target:
                 )
 
 
-def to_manifests(finding: Finding, target: Target) -> dict[str, str]:
+def to_manifests(result: CurveResult, target: KubernetesNames) -> dict[str, str]:
     """The text of each file, or none for a curve without a cap."""
-    thresholds, cap = finding.thresholds, finding.curve.at(finding.reading.cap)
+    thresholds, cap = result.thresholds, result.curve.at(result.shape.cap)
     if not thresholds or not cap:
         return {}
     environment = jinja2.Environment(
@@ -50,10 +50,10 @@ def to_manifests(finding: Finding, target: Target) -> dict[str, str]:
     facts = {
         "name": target.deployment,
         "namespace": target.namespace,
-        "subject": "".join(c if c.isprintable() else " " for c in say.subject(finding)),
+        "subject": "".join(c if c.isprintable() else " " for c in say.subject(result)),
         "cap": say.load_of(cap),
-        "cap_reason": finding.reading.cap_reason,
-        "replicas": say.counted(finding.source.deployment.replicas, "replica"),
+        "cap_reason": result.shape.cap_reason,
+        "replicas": say.counted(result.source.deployment.replicas, "replica"),
         "thresholds": thresholds,
         "latency": thresholds.latency,
         "histogram": thresholds.latency and _HISTOGRAMS[thresholds.latency.metric],

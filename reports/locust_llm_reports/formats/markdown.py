@@ -11,7 +11,7 @@ from locust_llm_reports.content.document import (
     Command,
     Document,
     Notes,
-    Table,
+    ReportTable,
 )
 
 # An underscore inside a word starts nothing, and a backslash before it would only hurt reading.
@@ -47,7 +47,7 @@ def _block(block: Block) -> Iterator[str]:
         case Chart():
             yield f"![{_text(block.title)}]({block.path})"
             yield _text(block.caption)
-        case Table():
+        case ReportTable():
             yield f"### {_text(block.title)}"
             yield "\n".join(f"| {' | '.join(row)} |" for row in _table_rows(block))
             yield _text(block.note)
@@ -59,7 +59,7 @@ def _block(block: Block) -> Iterator[str]:
             yield f"    {one_line(block.text)}"
 
 
-def _table_rows(table: Table) -> Iterator[list[str]]:
+def _table_rows(table: ReportTable) -> Iterator[list[str]]:
     yield [_text(column.heading) for column in table.columns]
     yield ["--:" if column.numeric else ":--" for column in table.columns]
     for index, row in enumerate(table.rows):

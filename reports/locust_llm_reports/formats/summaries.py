@@ -10,7 +10,7 @@ from typing import Any
 from locust_llm_core.runfolder.writer import spreadsheet_text
 from locust_llm_core.slo import METRICS, STATISTICS
 from locust_llm_reports.advice.comparison import Comparison
-from locust_llm_reports.advice.results import Finding
+from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content.document import Answer, Document
 
@@ -21,8 +21,10 @@ COLUMNS = (
     *(f"{metric}_{statistic}_ms" for metric in METRICS for statistic in STATISTICS),
     *("verdict", "warnings"),
 )
-_READING_KEYS = (
-    *("peak", "knee", "inversion", "avoid_from", "cap", "cap_reason", "interactive", "throughput"),
+_SHAPE_KEYS = (
+    *("peak", "knee", "inversion", "avoid_from", "cap", "cap_reason", "interactive"),
+    "highest_within_slo",
+),
     "highest_within_slo",
 )
 
@@ -41,8 +43,8 @@ def _row(cell: CellSummary) -> dict[str, Any]:
     return row
 
 
-def to_csv(findings: Sequence[Finding]) -> str:
-    rows = [_row(cell) for finding in findings for cell in finding.curve.cells]
+def to_csv(results: Sequence[CurveResult]) -> str:
+    rows = [_row(cell) for result in results for cell in result.curve.cells]
     further = sorted({name for row in rows for name in row} - set(COLUMNS))
     text = io.StringIO()
     writer = csv.DictWriter(text, [*COLUMNS, *further], lineterminator="\n")
@@ -53,7 +55,7 @@ def to_csv(findings: Sequence[Finding]) -> str:
 
 
 def to_json(
-    findings: Sequence[Finding],
+    results: Sequence[CurveResult],
     comparisons: Sequence[Comparison],
     document: Document,
     notes: Sequence[str],
@@ -63,9 +65,9 @@ def to_json(
     summary = {
         "answers": [_answer(block) for block in blocks if isinstance(block, Answer)],
         "notes": [*document.cautions, *notes],
-        "curves": [_curve(finding) for finding in findings],
+        "curves": [_curve(result) for result in results],
         "comparisons": [_comparison(comparison) for comparison in comparisons],
-        "cells": [_cell(cell) for finding in findings for cell in finding.curve.cells],
+        "cells": [_cell(cell) for result in results for cell in result.curve.cells],
         "files": files,
     }
     return json.dumps(summary, indent=2, allow_nan=False) + "\n"
@@ -85,17 +87,18 @@ def _cell(cell: CellSummary) -> dict[str, Any]:
     return _row(cell) | details | parts
 
 
-def _curve(finding: Finding) -> dict[str, Any]:
-    curve, baseline, thresholds = finding.curve, finding.baseline, finding.thresholds
-    planned = finding.planned.figures if finding.planned else {}
+def _curve(result: CurveResult) -> dict[str, Any]:
+    curve, baseline, thresholds = result.curve, result.baseline, result.thresholds
+    planned = result.planned.figures if result.planned else {}
     return {
         "label": curve.label,
-        **curve.workload._asdict(),
+        **curve.key._asdict(),
         "baseline": baseline and baseline.level,
         "baseline_label": baseline and baseline.label,
-        **{key: getattr(finding.reading, key) for key in _READING_KEYS},
-        "next_levels": finding.next_levels,
-        "slo": finding.slo and str(finding.slo),
+        **{key: getattr(result.shape, key) for key in _SHAPE_KEYS},
+        "throughput": result.shape.batch,
+        "next_levels": result.next_levels,
+        "slo": result.slo and str(result.slo),
         "replicas_needed": planned.get("replicas_needed"),
         "autoscaling": thresholds
         and {
@@ -113,8 +116,8 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
     return {
         "label": comparison.candidate.curve.label,
         "reference": comparison.reference.curve.label,
-        **comparison.reference.curve.workload._asdict(),
-        "not_comparable": comparison.obstacles,
+        **comparison.reference.curve.key._asdict(),
+        "not_comparable": comparison.not_comparable,
         "ratios": [
             {"level": difference.reference.level, "figure": name}
             | {key: _rounded(value) for key, value in change._asdict().items()}

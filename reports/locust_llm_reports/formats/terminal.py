@@ -21,7 +21,7 @@ from locust_llm_reports.content.document import (
     Notes,
     Panel,
     Report,
-    Table,
+    ReportTable,
 )
 
 _VERDICT_STYLES = {"valid": "green", "suspect": "yellow", "invalid": "bold red"}
@@ -93,7 +93,7 @@ def _block(block: Block, width: int) -> Iterator[RenderableType]:
         case Notes():
             yield Text("\n" + one_line(block.title), "underline")
             yield from (Text(f"- {one_line(sentence)}") for sentence in block.sentences)
-        case Table():
+        case ReportTable():
             yield Text("\n" + one_line(block.title), "underline")
             yield _table(block, width)
             yield from [Text(one_line(block.note), "dim")] if block.note else ()
@@ -105,7 +105,7 @@ def _block(block: Block, width: int) -> Iterator[RenderableType]:
                     yield Text(_plot(panel, min(width, 100)))
 
 
-def _table(table: Table, width: int) -> rich.table.Table:
+def _table(table: ReportTable, width: int) -> rich.table.Table:
     def least_width(column: Column) -> int:
         values = column.values if column.numeric else " ".join(column.values).split()
         widest = max(len(word) for word in [*values, *column.heading.split()])

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.runfolder.reader import read_run
-from locust_llm_core.runfolder.records import MANIFEST_FILE, Manifest, read_manifest
+from locust_llm_core.runfolder.records import RUN_FILE, RunInfo, read_run_info
 from locust_llm_core.slo import parse_slo
 from locust_llm_core.units import parse_count, parse_positive
 from locust_llm_reports.advice.capacity import Deployment
@@ -44,8 +44,8 @@ def parse_share(text: str, flag: str) -> float:
 class _Settings:
     """One source's options: those given now, or else those that its run was given."""
 
-    def __init__(self, options: ReportOptions, manifest: Manifest | None = None) -> None:
-        saved = manifest.options if manifest else {}
+    def __init__(self, options: ReportOptions, info: RunInfo | None = None) -> None:
+        saved = info.options if info else {}
         self._texts = saved | {name: text for name, text in asdict(options).items() if text}
         self.gate = self._parsed("slo", parse_slo)
         self._hardware = self._parsed("hardware", lambda text, _: parse_hardware(text))
@@ -61,7 +61,7 @@ class _Settings:
     def check_hardware(self, source: Source, cells: list[CellSummary], model: str) -> None:
         if self._hardware:
             model = self._model_config or model
-            time_scale = source.manifest.server.time_scale if source.manifest else 1.0
+            time_scale = source.info.server.time_scale if source.info else 1.0
             apply_roofline(cells, self._hardware, model, time_scale, self.deployment.replicas)
             source.hardware = self._hardware.name
         elif self._model_config:
@@ -74,7 +74,7 @@ class _Settings:
 
 def load_sources(paths: Sequence[Path], options: ReportOptions) -> list[Source]:
     choices = ColumnChoices(options.column)
-    paths = [path.parent if path.name == MANIFEST_FILE else path for path in paths]
+    paths = [path.parent if path.name == RUN_FILE else path for path in paths]
     loaded: list[Source | list[Results]] = []
     by_folder: dict[Path, list[Results]] = {}
     for path in paths:
@@ -98,13 +98,13 @@ def load_sources(paths: Sequence[Path], options: ReportOptions) -> list[Source]:
             sources += [_load_import(sweep, options) for sweep in _sweeps(each)]
     _check_flags_apply(sources, options)
     _keep_labels_apart(sources)
-    align_lengths([cell for s in sources if not s.manifest for cell in (*s.cells, *s.lost)])
+    align_lengths([cell for s in sources if not s.info for cell in (*s.cells, *s.lost)])
     return sources
 
 
 def _is_run(path: Path) -> bool:
     """A folder with no results to import counts too, for the error that a run folder gives."""
-    return path.is_dir() and ((path / MANIFEST_FILE).exists() or not any(path.glob("*.json")))
+    return path.is_dir() and ((path / RUN_FILE).exists() or not any(path.glob("*.json")))
 
 
 def _sweeps(files: list[Results]) -> list[list[Results]]:
@@ -114,21 +114,21 @@ def _sweeps(files: list[Results]) -> list[list[Results]]:
 
 
 def _load_run(folder: Path, options: ReportOptions) -> Source:
-    settings = _Settings(options, read_manifest(folder))
+    settings = _Settings(options, read_run_info(folder))
     run = read_run(folder)
     cells = summarize_run(run, settings.gate)
-    source = Source(folder, cells, list(run.manifest.notes), run.manifest, timeline(run))
-    for cell, record in zip(cells, run.manifest.finished_cells, strict=True):
+    source = Source(folder, cells, list(run.info.notes), run.info, timeline(run))
+    for cell, record in zip(cells, run.info.finished_cells, strict=True):
         add_server_throughput(cell, record, run)
     source.gate, source.deployment = settings.gate, settings.deployment
-    if run.manifest.state == "failed":
-        label = run.manifest.label
+    if run.info.state == "failed":
+        label = run.info.label
         source.lost = [
             CellSummary(label, r.profile, r.users, r.rate, r.input_tokens, r.output_tokens)
-            for r in run.manifest.cells[-1:]
+            for r in run.info.cells[-1:]
         ]
     try:
-        settings.check_hardware(source, cells, run.manifest.server.model)
+        settings.check_hardware(source, cells, run.info.server.model)
     except InputError as error:
         # A config.json that stayed on the machine that ran must not cost the whole report.
         if options.hardware or options.model_config:
@@ -159,7 +159,7 @@ def _load_import(files: list[Results], options: ReportOptions) -> Source:
 
 
 def _check_flags_apply(sources: Sequence[Source], options: ReportOptions) -> None:
-    if all(source.manifest for source in sources):
+    if all(source.info for source in sources):
         for name in ("label", "input_tokens", "output_tokens", "latency_unit"):
             if getattr(options, name):
                 flag = "--" + name.replace("_", "-")

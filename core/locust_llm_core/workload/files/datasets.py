@@ -12,7 +12,7 @@ from locust_llm_core.tables import TABLE_LIMIT_BYTES, column_key, parse_table, r
 from locust_llm_core.units import parse_count
 from locust_llm_core.workload.distributions import MOST_TOKENS
 from locust_llm_core.workload.files.records import flatten, is_json, json_records
-from locust_llm_core.workload.workload import Message, Row
+from locust_llm_core.workload.workload import DatasetRow, Message
 
 PROMPT_COLUMNS = (
     *("messages", "conversations", "conversation", "body.messages", "prompt", "body.prompt"),
@@ -29,7 +29,7 @@ _ROLES = {
 }
 
 
-def read_dataset(path: Path, column: str | None = None) -> list[Row]:
+def read_dataset(path: Path, column: str | None = None) -> list[DatasetRow]:
     text = read_text(path, TABLE_LIMIT_BYTES)
     names = [column] if column else PROMPT_COLUMNS
     if is_json(path, text):
@@ -62,7 +62,7 @@ def _table_records(path: Path, text: str, names: Sequence[str]) -> Iterator[tupl
         yield line, cells | {name: values[index] for name, values in lengths.items()}
 
 
-def _row(record: Any, names: Sequence[str], where: str) -> Row:
+def _row(record: Any, names: Sequence[str], where: str) -> DatasetRow:
     output_tokens = None
     if isinstance(record, dict):
         values = {column_key(name): value for name, value in flatten(record).items()}
@@ -91,7 +91,7 @@ def _row(record: Any, names: Sequence[str], where: str) -> Row:
         msgspec.msgpack.encode(messages)
     except (UnicodeError, OverflowError, RecursionError):
         raise InputError(f"{where}: holds a broken character or value. Remove it.") from None
-    return Row(messages, output_tokens)
+    return DatasetRow(messages, output_tokens)
 
 
 def _first(names: Sequence[str], values: Mapping[str, Any]) -> str | None:

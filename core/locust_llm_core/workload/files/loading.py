@@ -12,7 +12,7 @@ from locust_llm_core.workload.fields import Field
 from locust_llm_core.workload.files.datasets import read_dataset
 from locust_llm_core.workload.files.logs import read_log
 from locust_llm_core.workload.files.yaml_file import read_yaml
-from locust_llm_core.workload.profile import Draft, Profile, draft_of, parse_profile
+from locust_llm_core.workload.profile import Profile, ProfileSpec, parse_profile, spec_of
 from locust_llm_core.workload.workload import Part, Trace, Workload
 
 
@@ -52,7 +52,7 @@ def find_profile(source: str | Path, folder: Path = Path()) -> Path:
 
 def load_workload(source: str | Path | Profile) -> Workload:
     if isinstance(source, Profile):
-        return _complete(draft_of(source), Path())
+        return _complete(spec_of(source), Path())
     if not isinstance(source, str | Path):
         raise InputError(
             f"A profile is a built-in's name, a file or a Profile, not a {type(source).__name__}."
@@ -75,26 +75,24 @@ def _named_by(field: Field) -> Iterator[None]:
         raise field.error(str(error)) from None
 
 
-def _complete(draft: Draft, folder: Path) -> Workload:
-    workload = draft.workload
-    if draft.mix:
-        workload.parts = _mixed_parts(draft, folder)
-    if draft.dataset:
-        with _named_by(draft.dataset):
-            workload.parts[0].rows = read_dataset(
-                _resolve(draft.dataset.value, folder), draft.column
-            )
-        _check_dataset(workload.parts[0], draft.source.pairs())
-    if draft.trace:
-        with _named_by(draft.trace):
-            workload.trace = _read_trace(_resolve(draft.trace.value, folder), workload.parts)
+def _complete(spec: ProfileSpec, folder: Path) -> Workload:
+    workload = spec.workload
+    if spec.mix:
+        workload.parts = _mixed_parts(spec, folder)
+    if spec.dataset:
+        with _named_by(spec.dataset):
+            workload.parts[0].rows = read_dataset(_resolve(spec.dataset.value, folder), spec.column)
+        _check_dataset(workload.parts[0], spec.source.pairs())
+    if spec.trace:
+        with _named_by(spec.trace):
+            workload.trace = _read_trace(_resolve(spec.trace.value, folder), workload.parts)
     return workload
 
 
-def _mixed_parts(draft: Draft, folder: Path) -> list[Part]:
+def _mixed_parts(spec: ProfileSpec, folder: Path) -> list[Part]:
     parts: dict[str, Part] = {}
-    total = sum(weight for _, weight in draft.mix)
-    for (entry, weight), item in zip(draft.mix, draft.source.pairs()["mix"].items(), strict=True):
+    total = sum(weight for _, weight in spec.mix)
+    for (entry, weight), item in zip(spec.mix, spec.source.pairs()["mix"].items(), strict=True):
         part_folder = folder
         if isinstance(entry, Field):
             with _named_by(entry):

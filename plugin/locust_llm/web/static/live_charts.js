@@ -38,13 +38,13 @@ const charts = [
   ["Load generator", { "CPU %": "cpu_percent", "worst lag, ms": "lag_ms" }, "No load yet."],
 ].map(([title, keys, whyEmpty]) => ({ chart: new Chart(title), keys, whyEmpty }));
 
-export const momentsSection = html(
+export const liveChartsSection = html(
   "section",
   { class: "llm-charts", "aria-label": "Live figures" },
   charts.map(({ chart }) => chart.element),
 );
 
-export function showMoments(samples) {
+export function showLiveCharts(samples) {
   const axis = timeAxis(Math.floor(samples[0]?.at_s ?? 0), samples.at(-1)?.at_s ?? 0);
   for (const { chart, keys, whyEmpty } of charts) {
     const series = Object.entries(keys).map(([name, key]) => ({

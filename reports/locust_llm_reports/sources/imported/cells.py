@@ -11,7 +11,7 @@ from locust_llm_reports.curves.curve import IMPORTED, group_curves
 from locust_llm_reports.curves.shape import KEPT_UP_SHARE, MOST_FAILURES, failure_share
 from locust_llm_reports.sources.imported import units
 from locust_llm_reports.sources.imported.failures import SAME_WORKLOAD
-from locust_llm_reports.sources.imported.rows import Row
+from locust_llm_reports.sources.imported.rows import ResultRow
 
 _Key = TypeVar("_Key", bound=Hashable)
 _REPEAT = re.compile(r"(?i)(run|trial|repeat|rep|repetition|iter(ation)?|seed|date|time).{0,9}")
@@ -19,7 +19,11 @@ _SAME_LENGTH = 1.02
 
 
 def to_cells(
-    rows: Sequence[Row], failed: Sequence[Row], label: str, fallback: str, notes: list[str]
+    rows: Sequence[ResultRow],
+    failed: Sequence[ResultRow],
+    label: str,
+    fallback: str,
+    notes: list[str],
 ) -> list[CellSummary]:
     """`label` names the rows; without it their own label or model does, or else `fallback`.
 
@@ -66,22 +70,22 @@ def align_lengths(cells: Sequence[CellSummary]) -> None:
                 setattr(cell, side, near[0])
 
 
-def place(row: Row) -> Hashable:
+def place(row: ResultRow) -> Hashable:
     """Rows with the same place measure the same thing."""
     lengths = (round(row.figures.get(side, 0)) for side in ("input_tokens", "output_tokens"))
     return _own_label(row), row.texts.get("profile"), *lengths, _level(row)
 
 
-def _own_label(row: Row) -> str:
+def _own_label(row: ResultRow) -> str:
     return row.texts.get("label") or row.texts.get("model", "")
 
 
-def _level(row: Row) -> tuple[float | None, float | None]:
+def _level(row: ResultRow) -> tuple[float | None, float | None]:
     return row.figures.get("users"), row.figures.get("rate")
 
 
-def _grouped(rows: Iterable[Row], key: Callable[[Row], _Key]) -> list[list[Row]]:
-    groups: dict[_Key, list[Row]] = {}
+def _grouped(rows: Iterable[ResultRow], key: Callable[[ResultRow], _Key]) -> list[list[ResultRow]]:
+    groups: dict[_Key, list[ResultRow]] = {}
     for row in rows:
         groups.setdefault(key(row), []).append(row)
     return list(groups.values())
@@ -109,7 +113,7 @@ def _complete(figures: dict[str, float]) -> None:
         figures.setdefault("failed", round(figures.pop("failed_share") * figures["requests"]))
 
 
-def _choose_axis(rows: Sequence[Row]) -> None:
+def _choose_axis(rows: Sequence[ResultRow]) -> None:
     """Where a row has both, the load is the one that was swept, and the other a ceiling."""
     both = [row for row in rows if None not in _level(row)]
     users, rates = ({row.figures[name] for row in both} for name in ("users", "rate"))
@@ -120,8 +124,8 @@ def _choose_axis(rows: Sequence[Row]) -> None:
             row.others["rate"] = f"{row.figures.pop('rate'):g}"
 
 
-def _join_lengths(rows: Sequence[Row], side: str) -> None:
-    clusters: list[list[Row]] = []
+def _join_lengths(rows: Sequence[ResultRow], side: str) -> None:
+    clusters: list[list[ResultRow]] = []
     for row in sorted((r for r in rows if r.figures.get(side)), key=lambda r: r.figures[side]):
         if not clusters or row.figures[side] > SAME_WORKLOAD * clusters[-1][0].figures[side]:
             clusters.append([])
@@ -137,7 +141,7 @@ def _join_lengths(rows: Sequence[Row], side: str) -> None:
                 row.figures[side] = statistics.median(lengths)
 
 
-def _hidden_settings(rows: Sequence[Row]) -> list[str]:
+def _hidden_settings(rows: Sequence[ResultRow]) -> list[str]:
     """Columns, such as a chip or a flag, that were held for a sweep and changed for the next."""
     repeats = _grouped(rows, place)
 
@@ -151,7 +155,7 @@ def _hidden_settings(rows: Sequence[Row]) -> list[str]:
     return list(filter(is_setting, rows[0].others))
 
 
-def _cell(rows: Sequence[Row]) -> CellSummary:
+def _cell(rows: Sequence[ResultRow]) -> CellSummary:
     figures = {}
     for name in dict.fromkeys(name for row in rows for name in row.figures):
         values = [row.figures[name] for row in rows if name in row.figures]

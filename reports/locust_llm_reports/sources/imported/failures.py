@@ -5,20 +5,20 @@ from collections.abc import Iterator, Sequence
 
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import IMPORTED, Curve
-from locust_llm_reports.sources.imported.rows import Row
+from locust_llm_reports.sources.imported.rows import ResultRow
 
 SAME_WORKLOAD = 1.25  # mean lengths, as measured, differ a little from level to level
 _SIDES = ("input_tokens", "output_tokens")
 
 
-def lost_cells(failed: Sequence[Row], curves: Sequence[Curve]) -> Iterator[CellSummary]:
+def lost_cells(failed: Sequence[ResultRow], curves: Sequence[Curve]) -> Iterator[CellSummary]:
     """Such rows often have blanks. One that could belong to several curves counts for none."""
     for row in failed:
         distances = {curve: _distance(row, curve) for curve in curves}
         least = min(distances.values())
         nearest = [curve for curve in curves if distances[curve] == least < math.inf]
         if len(nearest) == 1:
-            label, (profile, *lengths, axis) = nearest[0].label, nearest[0].workload
+            label, (profile, *lengths, axis) = nearest[0].label, nearest[0].key
         elif not nearest and row.figures.keys() & {"users", "rate"}:
             label, profile = row.texts["label"], row.texts.get("profile") or IMPORTED
             lengths = [round(row.figures.get(side, 0)) or None for side in _SIDES]
@@ -30,11 +30,11 @@ def lost_cells(failed: Sequence[Row], curves: Sequence[Curve]) -> Iterator[CellS
         yield CellSummary(label or curves[0].label, profile, users, rate, lengths[0], lengths[1])
 
 
-def _distance(row: Row, curve: Curve) -> float:
-    workload = curve.workload
-    names = ((row.texts["label"], curve.label), (row.texts.get("profile"), workload.profile))
-    if workload.axis not in row.figures or any(said and said != own for said, own in names):
+def _distance(row: ResultRow, curve: Curve) -> float:
+    key = curve.key
+    names = ((row.texts["label"], curve.label), (row.texts.get("profile"), key.profile))
+    if key.axis not in row.figures or any(said and said != own for said, own in names):
         return math.inf
-    lengths = ((row.figures.get(side), getattr(workload, side)) for side in _SIDES)
+    lengths = ((row.figures.get(side), getattr(key, side)) for side in _SIDES)
     apart = max((abs(math.log(said / own)) for said, own in lengths if said and own), default=0.0)
     return apart if apart <= math.log(SAME_WORKLOAD) else math.inf

@@ -14,7 +14,7 @@ from locust_llm_reports.sources.imported.headings import (
     meaning_of,
     names_load_and_throughput,
 )
-from locust_llm_reports.sources.imported.rows import Row, read_rows
+from locust_llm_reports.sources.imported.rows import ResultRow, read_rows
 
 _LARGEST_TABLE_BYTES = 10_000_000
 _WANTED = (
@@ -27,10 +27,10 @@ _WANTED = (
 class Results:
     path: Path
     is_json: bool
-    rows: list[Row] = field(default_factory=list)
+    rows: list[ResultRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list)  # what the reader must check
-    failed: list[Row] = field(default_factory=list)
+    failed: list[ResultRow] = field(default_factory=list)
     guessed_throughput: bool = False
 
 
@@ -86,7 +86,7 @@ def _given_unit(text: str) -> float:
     return meaning.scale
 
 
-def _scale(rows: list[Row], names: list[str], factor: float) -> None:
+def _scale(rows: list[ResultRow], names: list[str], factor: float) -> None:
     for row in rows:
         row.figures |= {name: row.figures[name] * factor for name in names if name in row.figures}
 

@@ -27,7 +27,7 @@ _NO_RESULT = re.compile(r"(?i)fail(ed|ure)?|error|oom|time ?out|timed out|crash(
 
 
 @dataclass
-class Row:
+class ResultRow:
     line: int
     figures: dict[str, float] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Row:
 
 def read_rows(
     table: Table, columns: dict[str, tuple[int, Meaning]], cautions: list[str]
-) -> tuple[list[Row], list[Row]]:
+) -> tuple[list[ResultRow], list[ResultRow]]:
     """The rows with a result, and those that failed.
 
     A latency with no unit keeps the number that the file gives.
@@ -74,8 +74,8 @@ def read_rows(
     return rows, _with_places(failed, columns)
 
 
-def _with_texts(table: Table, columns: dict[str, tuple[int, Meaning]]) -> list[Row]:
-    rows = list(map(Row, table.lines))
+def _with_texts(table: Table, columns: dict[str, tuple[int, Meaning]]) -> list[ResultRow]:
+    rows = list(map(ResultRow, table.lines))
     for name in columns.keys() & _TEXTS:
         for row, text in zip(rows, table.texts(columns[name][0]), strict=True):
             row.texts[name] = text
@@ -85,7 +85,7 @@ def _with_texts(table: Table, columns: dict[str, tuple[int, Meaning]]) -> list[R
     return rows
 
 
-def _with_places(failed: Table, columns: dict[str, tuple[int, Meaning]]) -> list[Row]:
+def _with_places(failed: Table, columns: dict[str, tuple[int, Meaning]]) -> list[ResultRow]:
     """A skipped row may hold anything, so each of its numbers is read alone."""
     rows = _with_texts(failed, columns)
     for row, texts in zip(rows, failed.rows, strict=True):

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 
 from locust_llm_reports.sources.imported.headings import MS_IN
-from locust_llm_reports.sources.imported.rows import Row
+from locust_llm_reports.sources.imported.rows import ResultRow
 
 _QUICKEST_TTFT_MS = 1.0
 # A latency's share of the time that Little's law gives. It spans under 1,000, so one unit fits.
@@ -24,7 +24,7 @@ def requests_per_s(figures: dict[str, float]) -> float | None:
     return None
 
 
-def counts_requests(rows: Sequence[Row]) -> bool:
+def counts_requests(rows: Sequence[ResultRow]) -> bool:
     """Whether a bare `throughput` is about what users and latency, or the rate, make requests/s."""
     shares = []
     for figures in (row.figures for row in rows if "throughput" in row.figures):
@@ -36,7 +36,7 @@ def counts_requests(rows: Sequence[Row]) -> bool:
     return bool(shares) and 0.2 < statistics.median(shares) < 1.5
 
 
-def only_unit(rows: Sequence[Row], figure: str) -> str | None:
+def only_unit(rows: Sequence[ResultRow], figure: str) -> str | None:
     """The one unit that the other columns allow for this latency, if there is just one."""
     metric, statistic, _ = figure.split("_")
     rows = [row for row in rows if row.figures.get(figure)]
