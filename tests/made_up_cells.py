@@ -1,5 +1,6 @@
 """Cells with chosen figures, for tests of the rules that read curves."""
 
+from locust_llm_core.runfolder.keys import Users, cell_key
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.cells.warnings import CellWarning
 
@@ -13,7 +14,7 @@ def cell(users, tokens_per_s, *, error=0.0, invalid=False, label="model", **figu
         "failed": 0,
         **figures,
     }
-    made = CellSummary(label, "chat", users, figures=figures)
+    made = CellSummary(label, cell_key("chat", Users(users)), figures)
     if error:
         made.intervals["total_tokens_per_s"] = (
             tokens_per_s * (1 - error),

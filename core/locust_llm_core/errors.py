@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 import difflib
 from collections.abc import Iterable
@@ -8,7 +8,11 @@ class InputError(ValueError):
     """Bad input or a failed preflight. The message names the file, field or flag, and the fix."""
 
 
+class RunError(Exception):
+    """The run cannot go on, though it can be resumed."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known word, with a leading space, or nothing."""
+    """Return a sentence that names the nearest known word, with a leading space, or nothing."""
     nearest = difflib.get_close_matches(word.lower(), list(known), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""

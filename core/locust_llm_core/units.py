@@ -10,6 +10,7 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([,_ ])\d{3})(?:\1\d{3})*")
 _SECONDS_IN = {"ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 _DURATION_PART = re.compile(rf"({_NUMBER})\s*(ms|s|m|h)\s*")
 _LONGEST_TEXT = 40
+_MOST_VALUES = 100
 
 
 def _short_text(value: object) -> str:
@@ -18,7 +19,7 @@ def _short_text(value: object) -> str:
 
 
 def parse_count(value: object, what: str, *, low: int = 1, high: int = 100_000_000) -> int:
-    """A whole number; `4k`, `4,000` and `4_000` all mean 4000."""
+    """Parse a whole number; `4k`, `4,000` and `4_000` all mean 4000."""
     text = _short_text(value)
     if _GROUPED.fullmatch(text):
         text = re.sub(r"\D", "", text)
@@ -32,7 +33,7 @@ def parse_count(value: object, what: str, *, low: int = 1, high: int = 100_000_0
 
 
 def parse_positive(value: object, what: str, *, high: float = 1e9) -> float:
-    """A finite number above zero."""
+    """Parse a finite number above zero."""
     try:
         number = float(_short_text(value))
     except ValueError:
@@ -45,8 +46,39 @@ def parse_positive(value: object, what: str, *, high: float = 1e9) -> float:
     return number
 
 
+def parse_share(text: str, what: str) -> float:
+    """Parse a percentage: `20` and `20%` both give 0.2."""
+    number = text.strip().removesuffix("%").strip()
+    if not re.fullmatch(r"\d{1,3}(\.\d{1,6})?", number, re.ASCII) or float(number) >= 100:
+        raise InputError(f"{what}: {text!r:.60} is not a percentage below 100. Write it like 10.")
+    return float(number) / 100
+
+
+def split_values(text: str, what: str) -> list[str]:
+    """Split a list of values at its commas, refusing commas that seem to group thousands."""
+    items = [item.strip() for item in text.split(",") if item.strip()]
+    if not 0 < len(items) <= _MOST_VALUES:
+        raise InputError(f"{what}: give 1 to {_MOST_VALUES} values, separated by commas.")
+    if any(re.fullmatch(r"0\d\d", item) for item in items):
+        raise InputError(f"{what}: commas separate the values in {text}. Write 4000 or 4k.")
+    return items
+
+
+def parse_lengths(text: str, what: str) -> tuple[int, ...]:
+    """Parse prompt lengths. None is under ten tokens, so `4,000` is one length."""
+    grouped = re.fullmatch(r"(\d{1,3}),(\d{3})", text)
+    if grouped and (len(grouped[1]) == 1 or grouped[2][0] == "0"):
+        return (parse_count(text, what),)
+    if grouped and (int(grouped[1]) < 20 or int(grouped[1] + grouped[2]).bit_count() == 1):
+        raise InputError(
+            f"{what}: {text} could be one length or two. Write {grouped[1]}{grouped[2]} or "
+            f"'{grouped[1]}, {grouped[2]}'."
+        )
+    return tuple(sorted({parse_count(item, what) for item in split_values(text, what)}))
+
+
 def parse_seconds(value: object, what: str, *, zero: bool = False) -> float:
-    """A bare number of seconds, or a duration like `250ms`, `1.5s` or `2m30s`."""
+    """Parse a bare number of seconds, or a duration like `250ms`, `1.5s` or `2m30s`."""
     text = _short_text(value)
     if re.fullmatch(_NUMBER, text):
         text += "s"

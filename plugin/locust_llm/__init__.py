@@ -12,7 +12,7 @@ __all__ = ["LLMUser", "Measurement", "Profile", "Reply"]
 
 # Loaded on first use: importing Locust patches the interpreter, which most commands must avoid.
 _HOMES = {
-    "LLMUser": "locust_llm.hooks.events",
+    "LLMUser": "locust_llm.plugin",
     "Measurement": "locust_llm_core.runfolder.measurement",
     "Profile": "locust_llm_core.workload.profile",
     "Reply": "locust_llm.hooks.user",

@@ -1,26 +1,90 @@
-"""What a report is asked for. It imports nothing slow, so that `--help` stays quick."""
+"""The options of a report. This imports nothing slow, so that `--help` stays quick."""
 
+import re
 from dataclasses import dataclass
+from functools import partial
+
+from locust_llm_core.errors import InputError
+from locust_llm_core.flags import flag
+from locust_llm_core.model.roofline import Hardware, parse_hardware
+from locust_llm_core.options import Options, as_lines, as_text, option
+from locust_llm_core.slo import Slo, parse_slo
+from locust_llm_core.units import parse_count, parse_positive, parse_share
+
+_advice = partial(option, group="advice", may_change_on_resume=True)
+_comparison = partial(option, group="comparison")
+_imported = partial(option, group="imported results")
 
 
-@dataclass(frozen=True)
-class ReportOptions:
-    """The flags of `locust-llm report`, as typed. An empty one falls back on the run's own."""
+def _parse_kubernetes_name(text: str, what: str) -> str:
+    """Check a name that goes into YAML and PromQL."""
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,52}[a-z0-9])?", text):
+        raise InputError(
+            f"{what}: {text!r:.60} is not a Kubernetes name. Use up to 54 lower-case letters, "
+            "digits and inner hyphens."
+        )
+    return text
 
-    slo: str = ""
-    replicas: str = ""
-    target_rate: str = ""
-    price_per_hour: str = ""
-    hardware: str = ""
-    model_config: str = ""
-    headroom: str = ""
-    baseline: str = ""
-    fail_on_regression: str = ""
-    deployment: str = ""
-    namespace: str = ""
-    # For imported results.
-    label: str = ""
-    input_tokens: str = ""
-    output_tokens: str = ""
-    latency_unit: str = ""
-    column: tuple[str, ...] = ()
+
+@dataclass(frozen=True, kw_only=True)
+class AdviceOptions(Options):
+    """What a run saves for its report, and a later report may replace."""
+
+    slo: Slo | None = option(
+        parse_slo,
+        "LIMITS",
+        "latency limits, like 'ttft_p95<1.2s,e2e_p99<30s'; exit 1 if no level meets them",
+        group="advice",
+        form_label="Latency limits",
+    )
+    target_rate: float | None = _advice(
+        parse_positive, "R", "requests per second to size the fleet for"
+    )
+    headroom: float = _advice(
+        parse_share, "PCT", "the share of each replica to leave unused", default="20"
+    )
+    price_per_hour: float | None = _advice(parse_positive, "PRICE", "what one replica costs")
+    replicas: int = _advice(parse_count, "N", "replicas behind the host", default="1")
+    hardware: Hardware | None = _advice(
+        parse_hardware, "CHIPS", "one replica's chips, like v6e-2x2, for the roofline check"
+    )
+    model_config: str | None = _advice(
+        as_text, "NAME_OR_FILE", "the model's config.json, for the roofline check", is_path=True
+    )
+
+    def check_hardware(self) -> None:
+        if self.model_config and not self.hardware:
+            raise InputError(f"{flag('model_config')} needs {flag('hardware')}, like v6e-2x2.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions(AdviceOptions):
+    deployment: str = _advice(
+        _parse_kubernetes_name, "NAME", "the Deployment that autoscaling/ scales", default="vllm"
+    )
+    namespace: str = _advice(_parse_kubernetes_name, "NAME", "its namespace", default="default")
+    baseline: str | None = _comparison(
+        as_text, "LABEL", "compare with this run, and divide all throughput by its own"
+    )
+    fail_on_regression: float | None = _comparison(
+        parse_share, "PCT", "exit 1 if a run is this much worse than the first"
+    )
+    label: str = _imported(
+        as_text, "TEXT", "their name", unset="", unset_means="the model column, or the file's name"
+    )
+    input_tokens: int | None = _imported(
+        parse_count, "N", "the prompts' length, where no column gives it"
+    )
+    output_tokens: int | None = _imported(
+        parse_count, "N", "the replies' length, where no column gives it"
+    )
+    latency_unit: str | None = _imported(
+        as_text, "UNIT", "s or ms, for latency columns that name none"
+    )
+    column: tuple[str, ...] = _imported(
+        as_lines,
+        "FIGURE=HEADING",
+        "say what a column holds, like users=Clients or 'ttft_p95_ms=First token'",
+        unset=(),
+        joined_by="\n",
+    )

@@ -11,16 +11,17 @@ from locust_llm_core.errors import InputError, did_you_mean
 from locust_llm_core.runfolder.records import RUN_FILE
 from locust_llm_reports.advice.comparison import compare
 from locust_llm_reports.advice.regressions import RegressionGate, check_gate
-from locust_llm_reports.advice.results import CurveResult, Source, analyze
+from locust_llm_reports.advice.results import CurveResult, analyze
 from locust_llm_reports.content.document import Document, Report
 from locust_llm_reports.content.outline import outline
 from locust_llm_reports.content.wording import file_names
 from locust_llm_reports.formats import summaries
 from locust_llm_reports.formats.html import to_html
-from locust_llm_reports.formats.manifests import KubernetesNames, to_manifests
+from locust_llm_reports.formats.manifests import to_manifests
 from locust_llm_reports.formats.markdown import to_markdown
 from locust_llm_reports.options import ReportOptions
-from locust_llm_reports.sources.loading import load_sources, parse_share
+from locust_llm_reports.sources.loading import load_sources
+from locust_llm_reports.sources.source import Source
 
 __all__ = ["Report", "ReportOptions", "write_report"]
 
@@ -29,10 +30,8 @@ _FURTHER_FILE = re.compile(r"plots/[-\w]+\.png|autoscaling/[-\w]+/\w+\.yaml")
 
 
 def write_report(sources: Sequence[Path], out: Path | None, options: ReportOptions) -> Report:
-    """With no `out`, one run's report goes into its folder, and any other under runs/."""
-    target = KubernetesNames(options.deployment or "vllm", options.namespace or "default")
-    allowed = options.fail_on_regression
-    share = parse_share(allowed, "--fail-on-regression") if allowed else None
+    """Write every file. With no `out`, one run's go into its folder, and any other under runs/."""
+    share = options.fail_on_regression
     loaded = load_sources(sources, options)
     baseline = _baseline_label(loaded, options.baseline)
     results = analyze(loaded, baseline)
@@ -49,7 +48,7 @@ def write_report(sources: Sequence[Path], out: Path | None, options: ReportOptio
     texts = {
         f"autoscaling/{name}/{file}": text
         for result, name in file_names(results).items()
-        for file, text in to_manifests(result, target).items()
+        for file, text in to_manifests(result, options).items()
     }
     files = [*_MAIN_FILES, *(chart.path for chart in document.charts), *texts]
     notes = [note for source in loaded for note in source.notes]
@@ -68,7 +67,7 @@ def write_report(sources: Sequence[Path], out: Path | None, options: ReportOptio
     return Report(folder, document, _exit_code(loaded, results, gate))
 
 
-def _baseline_label(sources: Sequence[Source], wanted: str) -> str | None:
+def _baseline_label(sources: Sequence[Source], wanted: str | None) -> str | None:
     labels = [label for source in sources for label in source.labels]
     if wanted and wanted not in labels:
         raise InputError(

@@ -13,9 +13,11 @@ from made_up_cells import cell
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.slo import parse_slo
-from locust_llm_reports.advice.capacity import Deployment
 from locust_llm_reports.advice.results import Source, analyze
-from locust_llm_reports.formats.manifests import KubernetesNames, to_manifests
+from locust_llm_reports.formats.manifests import to_manifests
+from locust_llm_reports.options import AdviceOptions, ReportOptions
+
+NAMES = ReportOptions(deployment="gemma", namespace="serving")
 
 LEVELS = [1, 2, 4, 8, 16, 32, 64, 128, 256]
 # Seconds for a request, by the requests in flight on a replica; its seats; the SLO on E2E.
@@ -41,13 +43,14 @@ def measured(name, label="model"):
         )
         for users in LEVELS
     ]
-    source = Source(Path("run"), made, gate=parse_slo(f"e2e_mean<{slo_s}s"))
-    source.deployment = Deployment(target_rate=100)
+    source = Source(
+        Path("run"), made, AdviceOptions(slo=parse_slo(f"e2e_mean<{slo_s}s"), target_rate=100)
+    )
     return analyze([source])[0]
 
 
-def objects(finding):
-    texts = to_manifests(finding, KubernetesNames("gemma", "serving")).values()
+def objects(result):
+    texts = to_manifests(result, NAMES).values()
     return {found["kind"]: found for text in texts for found in yaml.safe_load_all(text)}
 
 
@@ -113,9 +116,9 @@ def test_both_autoscalers_lead_with_80_percent_of_the_cap_and_add_the_queue_and_
 class Workers:
     """Replicas that follow the measured curve, under the HPA's formula and the manifest's rules."""
 
-    def __init__(self, finding):
-        self.points = finding.curve.points
-        hpa = objects(finding)["HorizontalPodAutoscaler"]
+    def __init__(self, result):
+        self.points = result.curve.points
+        hpa = objects(result)["HorizontalPodAutoscaler"]
         self.spec, self.targets = hpa["spec"], hpa_targets(hpa)
         self.history, self.wishes, self.in_flight = [1], [], 0.0
 
@@ -150,8 +153,8 @@ class Workers:
 @pytest.mark.parametrize("loop", ["users", "rate"])
 @pytest.mark.parametrize("name", SERVERS)
 def test_a_rising_and_falling_load_settles_within_the_slo_and_gives_replicas_back(name, loop):
-    finding = measured(name)
-    cap, workers = finding.curve.at(finding.reading.cap), Workers(finding)
+    result = measured(name)
+    cap, workers = result.curve.at(result.shape.cap), Workers(result)
     for caps in (0.3, 1.2, 3, 7, 4, 1.5, 0.02):  # the load, in what one replica carries at its cap
         for _ in range(2 * 3600 // TICK_S):
             if loop == "users":
@@ -160,7 +163,7 @@ def test_a_rising_and_falling_load_settles_within_the_slo_and_gives_replicas_bac
                 workers.arrive(caps * cap.figures["requests_per_s"])
             workers.scale()
         (settled,) = set(workers.history[-1800 // TICK_S :])
-        assert workers.on_curve("e2e_mean_ms") < finding.slo.limits[0].limit_ms
+        assert workers.on_curve("e2e_mean_ms") < result.slo.limits[0].limit_ms
         # Users who never pause send more as replicas are added, and so hold on to some.
         assert caps <= settled <= (2 if loop == "rate" else 4) * caps + 1
     assert settled == 1
@@ -172,13 +175,13 @@ def test_a_label_stays_inside_its_comment():
 
 def test_a_name_that_kubernetes_would_refuse_is_refused():
     with pytest.raises(InputError, match="--deployment"):
-        KubernetesNames('my "app"', "default")
+        ReportOptions.parse({"deployment": 'my "app"'})
 
 
 @pytest.mark.parametrize(("busy", "warned"), [(1.0, False), (0.5, True)])
 def test_a_limit_that_bursts_would_pass_says_so(busy, warned):
     made = [cell(n, 100 * min(n, 32), mean_in_flight=busy * n) for n in LEVELS]
-    (finding,) = analyze([Source(Path("run"), made)])
-    text = to_manifests(finding, KubernetesNames("gemma", "serving"))["limit.yaml"]
+    (result,) = analyze([Source(Path("run"), made)])
+    text = to_manifests(result, NAMES)["limit.yaml"]
     assert yaml.safe_load(text)["data"] == {"MAX_NUM_SEQS": str(round(32 * busy))}
     assert ("Bursts above it will queue" in text) == warned

@@ -3,19 +3,19 @@ from pathlib import Path
 import pytest
 from made_up_cells import cells
 
-from locust_llm_reports.advice.capacity import Deployment
 from locust_llm_reports.advice.comparison import compare
 from locust_llm_reports.advice.regressions import check_gate
 from locust_llm_reports.advice.results import Source, analyze
 from locust_llm_reports.cells.warnings import CellWarning
 from locust_llm_reports.content.comparison import pick
+from locust_llm_reports.options import AdviceOptions
 
 CURVE = {1: 100, 8: 700, 32: 1000, 128: 1000}
 
 
 def source(label, factor=1.0, curve=CURVE, price=None, replicas=1, **shared):
     made = cells({users: rate * factor for users, rate in curve.items()}, label=label, **shared)
-    return Source(Path(label), made, deployment=Deployment(replicas, price_per_hour=price))
+    return Source(Path(label), made, AdviceOptions(replicas=replicas, price_per_hour=price))
 
 
 def compared(*sources):

@@ -13,17 +13,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from locust_llm_core.runfolder.histogram import bucket_ms, count_gaps
+from locust_llm_core.runfolder.keys import Rate, Users
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.runfolder.reader import read_run
 from locust_llm_core.runfolder.records import CellRecord, RunInfo, write_run_info
 from locust_llm_core.runfolder.writer import append_itl, append_requests
 from locust_llm_core.slo import parse_slo
-from locust_llm_reports.cells.figures import summarize_cell
 from locust_llm_reports.cells.intervals import percentile_interval, rate_and_margin
+from locust_llm_reports.cells.rows import Rows
 from locust_llm_reports.cells.stopping import settled_window
 from locust_llm_reports.cells.window import Successes, Window
+from locust_llm_reports.options import AdviceOptions
+from locust_llm_reports.sources.run_folder import CellSummarizer
 
 START, END = 20.0, 60.0
+CLOSED, ARRIVALS = Users(10), Rate(10)
 
 
 def request(sent_at, seconds=2.0, **fields):
@@ -43,7 +47,7 @@ def closed_loop(users=10, seconds=lambda at: 2.0, until=END + 10, pause=0.0):
 
 
 def frame(rows):
-    return pd.DataFrame(map(msgspec.structs.asdict, rows))
+    return Rows.of(pd.DataFrame(map(msgspec.structs.asdict, rows)))
 
 
 @pytest.fixture
@@ -55,7 +59,9 @@ def summarize(tmp_path):
         append_requests(tmp_path, requests)
         count_gaps(histogram := Counter(), gaps_s)
         append_itl(tmp_path, 1, 1, {"p": histogram})
-        return summarize_cell(read_run(tmp_path), record, slo and parse_slo(slo))
+        return CellSummarizer(read_run(tmp_path), AdviceOptions.parse({"slo": slo})).summarize(
+            record
+        )
 
     return summarize
 
@@ -208,7 +214,7 @@ def test_throughputs_interval_covers_the_truth_and_is_not_idly_wide(name):
     make, truth = LOADS[name]
     errors, margins = np.zeros(200), np.zeros(200)
     for seed in range(200):
-        done = Successes.of(frame(make(random.Random(seed))))
+        done = Successes.of(frame(make(random.Random(seed))), CLOSED)
         rate, margins[seed] = rate_and_margin(done, Window(START, END), done.inputs, done.outputs)
         errors[seed] = rate - truth
     assert (abs(errors) <= margins).mean() >= 0.92
@@ -237,13 +243,13 @@ def test_a_gap_is_kept_to_within_one_percent(gap_s):
 
 def test_a_steady_cell_stops_at_the_lower_bound_and_a_noisy_one_goes_on():
     steady = frame(closed_loop())
-    assert settled_window(steady, Window(20, 28), None) is None
-    assert settled_window(steady, Window(20, 30), None) == Window(20, 30)
-    assert settled_window(steady, Window(20, 30), parse_slo("e2e_p99<9s")) is None
+    assert settled_window(steady, Window(20, 28), CLOSED, None) is None
+    assert settled_window(steady, Window(20, 30), CLOSED, None) == Window(20, 30)
+    assert settled_window(steady, Window(20, 30), CLOSED, parse_slo("e2e_p99<9s")) is None
     chance = random.Random(1)
     noisy = frame(closed_loop(2, lambda _: chance.expovariate(0.1), until=400))
-    assert settled_window(noisy, Window(20, 80), None) is None
-    assert settled_window(noisy, Window(20, 320), None).end == 320
+    assert settled_window(noisy, Window(20, 80), CLOSED, None) is None
+    assert settled_window(noisy, Window(20, 320), CLOSED, None).end == 320
 
 
 def queue(rate, seats=20, until=200):
@@ -257,18 +263,18 @@ def queue(rate, seats=20, until=200):
 
 
 def test_an_open_loop_that_plainly_falls_behind_stops_early():
-    assert settled_window(queue(15), Window(20, 44), None, open_loop=True) == Window(32, 44)
+    assert settled_window(queue(15), Window(20, 44), ARRIVALS, None) == Window(32, 44)
 
 
 @pytest.mark.parametrize("end", [30, 44, 100])
 def test_an_open_loop_just_past_capacity_is_not_taken_for_steady(end):
-    assert settled_window(queue(10.5), Window(20, end), None, open_loop=True) is None
-    assert settled_window(queue(9), Window(20, 30), None, open_loop=True) == Window(20, 30)
+    assert settled_window(queue(10.5), Window(20, end), ARRIVALS, None) is None
+    assert settled_window(queue(9), Window(20, 30), ARRIVALS, None) == Window(20, 30)
 
 
 def test_a_slow_start_becomes_warm_up():
     rows = frame(closed_loop(100, lambda at: 3.0 if at < 36 else 2.0))
-    assert settled_window(rows, Window(20, 60), None) == Window(40, 60)
+    assert settled_window(rows, Window(20, 60), CLOSED, None) == Window(40, 60)
 
 
 @given(st.text(st.characters(codec="utf-8"), min_size=1, max_size=30))

@@ -13,7 +13,8 @@ import requests
 from processes import locust_llm, read_csv, read_json, simulator, started, wait_until
 
 from locust_llm_core.runfolder.reader import read_run
-from locust_llm_reports.cells.figures import summarize_run
+from locust_llm_reports.options import AdviceOptions
+from locust_llm_reports.sources.run_folder import summarize_run
 
 SLOW = ("--model", "gemma-3-27b", "--hardware", "v5e-2x4", "--time-scale", 0.5)
 # Light weights and 4 MB of KV cache a token, so that a few users make decode the limit.
@@ -125,5 +126,5 @@ def test_replicas_add_up_and_one_that_is_left_out_is_missed(tmp_path):
     lines = (tmp_path / "server.csv").read_text().splitlines(keepends=True)
     kept = [line for line in lines if f",{urlsplit(two).netloc}," not in line]
     (tmp_path / "server.csv").write_text("".join(kept))
-    (cell,) = summarize_run(read_run(tmp_path), None)
+    (cell,) = summarize_run(read_run(tmp_path), AdviceOptions()).cells
     assert any("answered elsewhere" in found.evidence for found in cell.warnings)

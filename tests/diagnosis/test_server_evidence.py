@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from locust_llm_core.runfolder.keys import Users, cell_key
 from locust_llm_core.runfolder.measurement import Measurement
+from locust_llm_reports.cells.rows import Rows
 from locust_llm_reports.cells.summary import CellSummary, Diagnosis
 from locust_llm_reports.cells.window import Window
 from locust_llm_reports.diagnosis.causes import explain_curves
@@ -21,7 +23,11 @@ WINDOW = Window(0, 60)
 def request(sent_at, ttft_s=0.1, e2e_s=0.5, tokens=(100, 20)):
     row = Measurement(sent_at=sent_at, ttft_ms=ttft_s * 1e3, e2e_ms=e2e_s * 1e3)
     row.open_ms, (row.input_tokens, row.output_tokens) = row.e2e_ms, tokens
-    return msgspec.structs.asdict(row) | {"cached_tokens": np.nan, "cacheable_tokens": 0}
+    return (
+        msgspec.structs.asdict(row)
+        | {"cacheable_tokens": 0}
+        | dict.fromkeys(("cached_tokens", "asked_input_tokens", "asked_output_tokens"), np.nan)
+    )
 
 
 def steady(start=0.0, end=60.0):
@@ -47,7 +53,7 @@ def scrapes_of(rows):
 
 
 def complaints(rows, scrapes):
-    found = check_counts(rows, ServerWindow.of(scrapes, WINDOW))
+    found = check_counts(Rows.of(rows), ServerWindow.of(scrapes, WINDOW))
     return " ".join(f"{warning.code}: {warning.evidence}" for warning in found)
 
 
@@ -97,13 +103,13 @@ def test_a_simulator_that_is_a_tenth_late_is_flagged(late_s, warnings):
 def test_only_a_silence_that_nothing_else_explains_is_a_stall(prompt_tokens, client_lag_s, stalls):
     slow = request(20, 10.1, 10.5, (prompt_tokens, 20))
     rows = pd.DataFrame([*steady(0, 20), slow, *steady(30.5, 60)])
-    assert len(list(check_stalls(rows, WINDOW, client_lag_s))) == stalls
+    assert len(list(check_stalls(Rows.of(rows), WINDOW, client_lag_s))) == stalls
 
 
 def test_an_idle_server_or_a_stall_in_the_warm_up_is_no_stall():
     idle = pd.DataFrame([*steady(0, 20), *steady(40, 60)])
     early = pd.DataFrame([request(-11, 10.1, 10.5), *steady()])
-    assert not [*check_stalls(idle, WINDOW, 0), *check_stalls(early, WINDOW, 0)]
+    assert not [*check_stalls(Rows.of(idle), WINDOW, 0), *check_stalls(Rows.of(early), WINDOW, 0)]
 
 
 @pytest.mark.parametrize(
@@ -117,7 +123,7 @@ def test_a_queue_that_the_engine_does_not_show_is_not_blamed_on_it(engine, cause
     def cell(users, ttft_ms):
         figures = {"mean_in_flight": users, "ttft_mean_ms": ttft_ms, "e2e_mean_ms": ttft_ms + 900}
         figures |= {"input_tokens_per_s": 80, "output_tokens_per_s": 800, "total_tokens_per_s": 880}
-        return CellSummary("label", "profile", users, figures=figures | engine)
+        return CellSummary("label", cell_key("profile", Users(users)), figures | engine)
 
     explain_curves(cells := [cell(8, 100), cell(32, 3100)])
     assert (cells[0].diagnosis, cells[1].diagnosis.cause) == (None, cause)
@@ -128,7 +134,7 @@ def test_more_seats_are_not_advised_where_the_chips_were_already_the_limit(befor
     def cell(users, cause):
         figures = {"mean_in_flight": users, "ttft_mean_ms": 1}
         diagnosis = cause and Diagnosis(cause, "", "Raise")
-        return CellSummary("label", "profile", users, figures=figures, diagnosis=diagnosis)
+        return CellSummary("label", cell_key("profile", Users(users)), figures, diagnosis=diagnosis)
 
     explain_curves(cells := [cell(4, before), cell(12, "sequence limit")])
     assert cells[1].diagnosis.fix.startswith(fix)

@@ -33,8 +33,8 @@ def folder(tmp_path):
 def answer(call):
     if "parcel" in call.text:
         frames = scripted.delta("stop", content="Shipping"), scripted.usage(call.tokens, 1)
-        return [scripted.HEAD, 0.02, *map(scripted.event, frames), scripted.END]
-    return scripted.plain(call, ttft=0.02, gap=0)
+        return [scripted.HEAD, 0.15, *map(scripted.event, frames), scripted.END]
+    return scripted.plain(call, ttft=0.15, gap=0)
 
 
 def measure(words, folder):
@@ -46,7 +46,8 @@ def measure(words, folder):
         command = re.sub(r"users \S+", "users 2,3" if words == "context" else "users 2", command)
         command = re.sub(r"rate \S+", "rate 30", command)
         done = run(*shlex.split(command), f"{prefix}duration=0.5", cwd=folder)
-    assert done.returncode in (0, 1, 3), done.output  # 3: a busy machine may spoil a cell
+    # Locust itself exits with 1 after any failure, and the guide's task rejects some replies.
+    assert done.returncode == (1 if command.startswith("locust ") else 0), done.output
     (out,) = folder.glob("runs/*")
     return out, server.calls
 

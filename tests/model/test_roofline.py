@@ -4,9 +4,11 @@ import pytest
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.model import roofline
+from locust_llm_core.model.roofline import parse_hardware
 from locust_llm_core.model.transformer import find_model
+from locust_llm_core.runfolder.keys import Users, cell_key
 from locust_llm_reports.cells.summary import CellSummary
-from locust_llm_reports.diagnosis.utilization import apply_roofline, parse_hardware
+from locust_llm_reports.diagnosis.utilization import apply_roofline
 
 LLAMA_8B = {
     "num_hidden_layers": 32,
@@ -27,8 +29,8 @@ def saved(folder, config, encoding="utf-8"):
 
 
 def judged(model="gemma-3-27b", lengths=(None, None), users=64, options=None, **figures):
-    cell = CellSummary("label", "profile", users, None, *lengths, figures)
-    apply_roofline([cell], parse_hardware("v6e-2x2"), model, **(options or {}))
+    cell = CellSummary("label", cell_key("profile", Users(users), *lengths), figures)
+    apply_roofline([cell], parse_hardware("v6e-2x2"), find_model(model), **(options or {}))
     return cell
 
 

@@ -2,7 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from locust_llm_core.model.prefix_cache import PrefixCache, block_hashes
-from locust_llm_core.model.scheduler import Job, Limits, Scheduler
+from locust_llm_core.model.scheduler import Limits, Scheduler
+from locust_llm_core.model.server import Job
 
 
 def scheduler_with(requests, seqs=8, budget=100, kv=10_000):

@@ -25,7 +25,7 @@ def load(tmp_path):
     def load(content, name="results.csv", **options):
         path = tmp_path / name
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        (source,) = load_sources([path], ReportOptions(**options))
+        (source,) = load_sources([path], ReportOptions.parse(options))
         return source
 
     return load
@@ -67,8 +67,8 @@ def test_a_failed_row_belongs_to_its_own_curve(load, label, heading, own, other,
     rows = [f"{name},{users},{users * 100}" for name in (own, other) for users in (1, 4)]
     table = "\n".join([f"{heading},users,output tokens/s", *rows, f"{failed},8,OOM"])
     findings = analyze([load(table, label=label)])
-    assert [finding.failed_levels for finding in findings] == [levels, []]
-    assert [finding.next_levels for finding in findings] == [() if levels else (8, 16), (8, 16)]
+    assert [result.failed_levels for result in findings] == [levels, []]
+    assert [result.next_levels for result in findings] == [() if levels else (8, 16), (8, 16)]
 
 
 @pytest.mark.parametrize(("heading", "share"), [("error_rate", 0.5), ("error rate %", 0.005)])
@@ -141,12 +141,12 @@ def test_a_table_reads_alike_however_it_was_saved(load, saved):
     assert [cell.users for cell in source.cells] == [1, 8, 32, 64]
     assert column(source, "ttft_mean_ms") == [250, 500, 1500, 3125]
     assert column(source, "input_tokens_per_s") == [4000.5, 16000, 21000, 20500]
-    reading = analyze([source])[0].reading
-    assert (reading.knee, reading.interactive, reading.avoid_from) == (32, (1, 8), 64)
+    shape = analyze([source])[0].shape
+    assert (shape.knee, shape.interactive, shape.avoid_from) == (32, (1, 8), 64)
 
 
 def test_a_missing_ttft_costs_only_its_own_level(load):
-    assert analyze([load(SWEEP.replace("0.25", "n/a"))])[0].reading.interactive == (8, 8)
+    assert analyze([load(SWEEP.replace("0.25", "n/a"))])[0].shape.interactive == (8, 8)
 
 
 def test_lengths_may_be_written_in_thousands(load):
@@ -191,7 +191,7 @@ def test_a_unit_that_stays_open_is_asked_for(load, table):
     with pytest.raises(InputError, match=r"'ttft' names no unit.*--latency-unit"):
         load(table)
     assert column(load(table, latency_unit="ms"), "ttft_mean_ms") == [20, 25]
-    assert column(load(table, column=("ttft_p95_s=ttft",)), "ttft_p95_ms") == [20000, 25000]
+    assert column(load(table, column="ttft_p95_s=ttft"), "ttft_p95_ms") == [20000, 25000]
 
 
 @pytest.mark.parametrize(
@@ -217,8 +217,8 @@ def test_columns_can_be_named_and_chosen_between(load):
     with pytest.raises(InputError, match="--column users="):
         load(table)
     with pytest.raises(InputError, match="both 'rps' and 'qps'"):
-        load(table, column=("users=threads",))
-    source = load(table, column=("users=threads", "requests_per_s=qps", "ttft_p95_ms=wait (ms)"))
+        load(table, column="users=threads")
+    source = load(table, column="users=threads\nrequests_per_s=qps\nttft_p95_ms=wait (ms)")
     assert (column(source, "requests_per_s"), column(source, "ttft_p95_ms")) == ([3, 5], [40, 50])
 
 
@@ -231,7 +231,7 @@ def test_models_lengths_and_other_settings_each_get_their_curve(load):
         for users in (1, 2)
     )
     findings = analyze([load("model,prompt_tokens,tp,users,prefill_tps\n" + "\n".join(rows))])
-    assert {(f.curve.label, f.curve.workload.input_tokens) for f in findings} == {
+    assert {(f.curve.label, f.curve.key.input_tokens) for f in findings} == {
         (f"{model}, tp {tp}", length) for model in "ab" for tp in (1, 4) for length in (1000, 1100)
     }
 
@@ -254,7 +254,7 @@ def test_repeated_trials_are_averaged_and_measured_lengths_do_not_split_a_curve(
 )
 def test_a_files_failures_lower_the_cap(load, heading, values):
     rows = map(",".join, zip(("1,1", "4,4", "16,9", "64,9"), values, strict=True))
-    assert analyze([load(f"users,rps,{heading}\n" + "\n".join(rows))])[0].reading.cap == 4
+    assert analyze([load(f"users,rps,{heading}\n" + "\n".join(rows))])[0].shape.cap == 4
 
 
 @pytest.mark.parametrize(
@@ -331,8 +331,8 @@ def test_vllm_benchmarks_form_one_curve_as_files_a_folder_or_appended_lines(load
         load_sources([tmp_path / "sweep"], ReportOptions()),
         [load("\n".join(map(json.dumps, results)), "all.json")],
     ):
-        (finding,) = analyze(sources)
-        assert (finding.reading.knee, finding.thresholds.latency.at_cap_s) == (8, 2.5)
+        (result,) = analyze(sources)
+        assert (result.shape.knee, result.thresholds.latency.at_cap_s) == (8, 2.5)
 
 
 def test_vllm_benchmarks_of_one_level_or_of_two_tokenizers_are_compared(tmp_path):
@@ -348,7 +348,7 @@ def test_the_tail_of_a_short_benchmark_is_not_overload(load):
     results = [bench(1.9, rate=2.0), bench(8, rate=10.0), bench(8.5, rate=40.0)]
     source = load(json.dumps(results), "rates.json")
     assert [cell.verdict for cell in source.cells] == ["valid", "valid", "suspect"]
-    assert analyze([source])[0].reading.cap == 10
+    assert analyze([source])[0].shape.cap == 10
 
 
 def test_throughput_that_the_chips_cannot_compute_is_flagged(load):

@@ -25,7 +25,7 @@ def undrawn(monkeypatch):
 
 
 def report_on(*sources, out=None, **options):
-    return write_report(sources, out, ReportOptions(**options))
+    return write_report(sources, out, ReportOptions.parse(options))
 
 
 def chart(report, name):
@@ -132,7 +132,7 @@ def test_a_narrow_ascii_pipe_gets_whole_figures_and_a_lettered_plot(compared):
     rows = [line for line in output.splitlines() if line.endswith("valid")]
     assert len(rows) == 8
     assert max(map(len, rows)) <= 80
-    assert re.search(r"\|.*A.*\|\n(.*\n)+  A  small\n  B  large", output)
+    assert re.search(r"\|B\.+ +\|\n(.*\n)+  A  small\n  B  large", output)
 
 
 def test_the_curves_carry_their_intervals_knee_and_slo(two_runs, tmp_path, undrawn):

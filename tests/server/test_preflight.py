@@ -8,7 +8,8 @@ from processes import free_port, locust_llm, read_json
 from runs import cells, sweep
 from scripted import Server, plain, response
 
-from locust_llm.master.settings import parse_settings
+from locust_llm.master.options import RunOptions
+from locust_llm.server.connection import target_of
 from locust_llm_core.errors import InputError
 
 TWO_MODELS = {"/v1/models": response(200, {"data": [{"id": "gemma"}, {"id": "qwen"}]})}
@@ -112,16 +113,16 @@ def test_words_of_several_tokens_are_left_out_of_prompts(tmp_path):
 )
 def test_a_bad_value_names_its_flag(options, message):
     with pytest.raises(InputError, match=message) as raised:
-        parse_settings({"host": "localhost:8000", **options})
+        target_of(RunOptions.parse({"host": "localhost:8000", **options}))
     assert "sk-key" not in str(raised.value)
 
 
 def test_values_as_people_type_them():
     typed = {"users": "16, 4,4,1k", "input_tokens": "4,000", "duration": "2m30s", "warmup": "0"}
-    settings = parse_settings({"host": "localhost:8000/v1/", **typed})
-    assert (settings.target.host, settings.users) == ("http://localhost:8000", [4, 16, 1000])
-    assert (settings.input_tokens, settings.duration_s, settings.warmup_s) == ([4000], 150, 0)
-    assert parse_settings({"host": "x", "input_tokens": "64,512"}).input_tokens == [64, 512]
+    options = RunOptions.parse({"host": "localhost:8000/v1/", **typed})
+    assert (options.host, options.users) == ("http://localhost:8000", (4, 16, 1000))
+    assert (options.input_tokens, options.duration, options.warmup) == ((4000,), 150, 0)
+    assert RunOptions.parse({"input_tokens": "64,512"}).input_tokens == (64, 512)
 
 
 def test_an_empty_value_is_not_taken_for_the_default():

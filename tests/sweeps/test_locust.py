@@ -45,11 +45,11 @@ def test_locusts_statistics_have_the_true_counts(tmp_path, name, lengths):
 
 
 def test_a_sweep_ends_by_itself(tmp_path):
-    with Server() as server:
+    with Server(lambda call: plain(call, ttft=0.3)) as server:
         flags = ("--llm-users", "2,4", "--llm-duration", "0.5", "--llm-slo", "ttft_mean<1ms")
         done = run(*locust(builtin("generation"), server, tmp_path, *SHORT, *flags))
     assert records(tmp_path) == [(2, "finished"), (4, "finished")]
-    assert done.returncode in (1, 3)
+    assert done.returncode == 1, done.output
 
 
 def test_a_failed_preflight_exits_2_and_spells_flags_as_locust_does(tmp_path):

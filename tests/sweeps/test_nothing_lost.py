@@ -63,7 +63,7 @@ def test_after_kill_9_the_report_reads_a_torn_row_and_the_run_resumes(tmp_path):
         assert_resumes(out)
         calls = len(server.calls)
         again = locust_llm("run", "--resume", "--out", out, "--host", server.url, *SMALL, *LEVELS)
-    assert ("lacks no cell" in again.stdout, len(server.calls)) == (True, calls)
+    assert ("already has every cell" in again.stdout, len(server.calls)) == (True, calls)
     assert "torn" not in (out / "requests.csv").read_text()
 
 

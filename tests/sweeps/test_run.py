@@ -52,7 +52,9 @@ def test_a_sweep_measures_what_the_server_did_and_raises_no_warning(tmp_path):
         path.name for path in files
     }
     assert not any(b"sk-hush" in path.read_bytes() for path in files)
-    assert read_json(out / "run.json")["clock_source"] in ("kernel", "monotonic")
+    assert read_json(out / "run.json")["clock_source"] == (
+        "kernel" if sys.platform == "linux" else "monotonic"
+    )
     run = load_run(out)
     assert (len(run["requests"]), list(run["summary"]["users"])) == (len(rows(out)), [12, 24])
 
@@ -79,13 +81,13 @@ def test_failures_stay_out_of_the_figures_and_are_a_finding(tmp_path):
         return [response(429, {"error": "=busy"})] if int(call.id[-1]) % 2 else plain(call, 0.3)
 
     with Server(half_fail) as server:
-        flags = ("--users", "8", "--duration", "2", "--transport", "openai")
+        flags = ("--users", "8", "--duration", "2")
         done = sweep(server.url, tmp_path, *flags)
     (cell,) = cells(tmp_path)
     assert "failures" in cell["warnings"]
     assert int(cell["failed"]) == pytest.approx(int(cell["requests"]) / 2, abs=2)
     assert float(cell["ttft_p50_ms"]) >= 300
-    assert done.returncode == (3 if cell["verdict"] == "invalid" else 0)
+    assert done.returncode == 0, done.output
     assert_rows_match_the_servers_log(tmp_path, server)
 
 
@@ -171,5 +173,5 @@ def test_help_loads_neither_locust_nor_pandas(command):
     assert done.stdout.endswith(b"set()\n")
 
 
-def test_the_command_with_no_arguments_lists_its_commands():
+def test_the_help_lists_the_commands():
     assert "simulate" in locust_llm("--help").stdout

@@ -1,20 +1,27 @@
-from time import monotonic
-from types import SimpleNamespace
+from locust_llm_core.workload.pacing import Pilot, Ramp
 
-import gevent
 
-from locust_llm.worker.stagger import Stagger
+def starts(users, pilot_at):
+    """When the users after the pilot start, looking each millisecond."""
+    ramp, found = Ramp(users, 0.0), []
+    for now in (step / 1000 for step in range(1, 30_000)):
+        found += [now] * ramp.advance(now, pilot_at(now))
+    assert ramp.done
+    return found
+
+
+def streaming(now, tokens=100, ends_at=10.0):
+    """A reply whose first token comes at 0.1 s, and one more each 0.1 s."""
+    frames = int(min(now, ends_at) * 10 + 1e-9)
+    ended_at = ends_at if now >= ends_at else None
+    return Pilot(0.0, 0.0, tokens, 0.1 if frames else None, frames / 10, frames, ended_at)
+
+
+def test_users_start_evenly_over_the_pilots_request():
+    assert [round(at, 1) for at in starts(5, streaming)] == [2, 4, 6, 8]
 
 
 def test_users_are_spread_out_even_when_the_pilot_stops_long_before_its_limit():
-    began_at, stagger = monotonic(), Stagger(users=10, phase=0.0)
-    reply = SimpleNamespace(failure=None, first_at=began_at, last_at=began_at + 0.4, frames=5)
-    request = SimpleNamespace(max_tokens=1000)
-    pilot = SimpleNamespace(reply=reply, request=request, began_at=began_at, ended_at=None)
-    stagger.wait_for_turn()
-    stagger.watch(pilot, pause_s=0.0)
-    gevent.spawn_later(0.5, lambda: setattr(pilot, "ended_at", monotonic()))
-    users = [gevent.spawn(lambda: stagger.wait_for_turn() or monotonic()) for _ in range(9)]
-    stagger.run()
-    starts = sorted(user.get() for user in users)
-    assert starts[-1] - starts[0] > 0.15
+    found = starts(10, lambda now: streaming(now, tokens=1000, ends_at=0.5))
+    assert len(found) == 9
+    assert found[-1] - found[0] > 0.15

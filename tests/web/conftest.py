@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import shutil
 import urllib.error
 import urllib.parse
@@ -66,7 +67,8 @@ def page():
     with sync_playwright() as playwright:
         program = shutil.which("chromium") or playwright.chromium.executable_path
         if not Path(program).exists():
-            pytest.skip("No browser. Run `apt install chromium` or `playwright install chromium`.")
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up("No browser. Run `apt install chromium` or `playwright install chromium`.")
         browser = playwright.chromium.launch(executable_path=program)
         context = browser.new_context(viewport={"width": 1280, "height": 900})
         context.set_default_timeout(PATIENCE_MS)

@@ -157,7 +157,7 @@ def test_the_tab_is_behind_the_login_and_the_base_path_and_keeps_text_as_text(
         page.locator("[name=password]").fill("open")
         press(page, "Login")
         expect(page.get_by_label("the locustfile's")).to_be_checked()
-        page.get_by_text("Latency limits, label").click()
+        page.locator(".llm-form summary").click()
         fill(page, Label=MARKUP)
         press(page, "Start")
         expect(page.get_by_role("heading", level=2)).to_have_text(MARKUP)

@@ -30,13 +30,13 @@ class Hardware:
     bytes_per_s: float
 
 
-def parse_hardware(text: str) -> Hardware:
-    """A chip with its topology or count: `v6e-2x2` and `v6e-4` are the same."""
+def parse_hardware(text: str, what: str = "--hardware") -> Hardware:
+    """Parse a chip with its topology or count: `v6e-2x2` and `v6e-4` are the same."""
     match = _SLICE.fullmatch(text.strip().lower())
     chip = _OTHER_NAMES.get(match[1], match[1]) if match else ""
     if not match or chip not in _CHIPS:
         raise InputError(
-            f"--hardware: {text!r:.60} is not known. Name a chip ({', '.join(_CHIPS)}) with its "
+            f"{what}: {text!r:.60} is not known. Name a chip ({', '.join(_CHIPS)}) with its "
             "topology or count, like v6e-2x2 or v6e-4."
         )
     count = math.prod(map(int, match[2].split("x")))

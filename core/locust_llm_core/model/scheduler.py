@@ -6,10 +6,10 @@ the queue and later computed again from its start.
 """
 
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from locust_llm_core.model.prefix_cache import PrefixCache
+from locust_llm_core.model.server import Job
 
 
 @dataclass(frozen=True)
@@ -17,17 +17,6 @@ class Limits:
     max_num_seqs: int
     max_num_batched_tokens: int
     kv_cache_tokens: int  # at least the longest request's prompt and output
-
-
-@dataclass(eq=False, slots=True)
-class Job:
-    prompt_tokens: int
-    max_tokens: int
-    block_hashes: Sequence[int] = ()
-    cached_tokens: int | None = None  # known from its first step on
-    computed: int = 0
-    generated: int = 0
-    held: int = 0  # of the KV cache; a prompt's room is taken whole on admission
 
 
 @dataclass(slots=True)
@@ -57,7 +46,7 @@ class Scheduler:
             self.waiting.remove(job)
 
     def step(self) -> Step:
-        """Chooses the next batch, and leaves every request as it is once that batch has run."""
+        """Choose the next batch, and leave every request as it is once that batch has run."""
         step, limits = Step(), self.limits
         for job in self.running:  # preemption shortens the list from its end
             if step.tokens == limits.max_num_batched_tokens:
@@ -76,6 +65,23 @@ class Scheduler:
         for job in step.finished:
             self._release(job)
         return step
+
+    def repeats_of(self, step: Step) -> int:
+        """Return how many further steps would decode the same requests, if none arrived."""
+        if step.chunks or step.admitted or step.finished or step.preemptions or not step.decodes:
+            return 0
+        if len(step.decodes) < len(self.running):
+            return 0
+        room = (self.limits.kv_cache_tokens - self.kv_tokens) // len(self.running)
+        return min(room, min([job.max_tokens - job.generated for job in self.running]) - 1)
+
+    def decode_ahead(self, steps: int) -> None:
+        """Take up to `repeats_of` steps at once."""
+        for job in self.running:
+            job.generated += steps
+            job.held += steps
+            job.computed += steps
+        self.kv_tokens += steps * len(self.running)
 
     def _grow(self, job: Job, step: Step) -> bool:
         if self.kv_tokens == self.limits.kv_cache_tokens:

@@ -15,6 +15,12 @@ def count_gaps(histogram: Counter[int], gaps_s: Iterable[float]) -> None:
     )
 
 
+def bucket_of(gap_s: float) -> int:
+    """Return one gap's bucket. `count_gaps` does the same for many, without a call for each."""
+    smallest = _SMALLEST_MS / 1e3
+    return int(math.log(gap_s / smallest) * _BUCKETS_PER_E) + 1 if gap_s >= smallest else 0
+
+
 def bucket_ms(bucket: int) -> float:
-    """The bucket's middle, which is within 0.5% of every gap in it."""
+    """Return the bucket's middle, which is within 0.5% of every gap in it."""
     return _SMALLEST_MS * math.exp((bucket - 0.5) / _BUCKETS_PER_E) if bucket else 0.0

@@ -1,6 +1,6 @@
-"""One request's facts: all that crosses from measuring to interpreting."""
+"""One request's facts, and the figures that follow from them."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -19,7 +19,10 @@ NOT_FAILURES = ("ok", "cancelled")
 
 
 class Measurement(msgspec.Struct, kw_only=True, array_like=True, gc=False):
-    """A row of requests.csv. A value that was not measured is None."""
+    """A row of requests.csv. A value that was not measured is None.
+
+    A new column is a new field at the end. Older runs read as having its default.
+    """
 
     request_id: str = ""
     profile: str = ""
@@ -57,10 +60,22 @@ class Measurement(msgspec.Struct, kw_only=True, array_like=True, gc=False):
 
     @property
     def tpot_ms(self) -> float | None:
-        tokens = self.output_tokens or 0
-        if self.e2e_ms is None or self.ttft_ms is None or tokens < 2 or self.frames < 2:
+        if self.e2e_ms is None or self.ttft_ms is None or not self.output_tokens:
             return None
-        return (self.e2e_ms - self.ttft_ms) / (tokens - 1)
+        facts = self.ttft_ms, self.e2e_ms, self.output_tokens
+        return float(tpot_ms(*facts)) if has_tpot(*facts, self.frames) else None
 
 
 COLUMNS = Measurement.__struct_fields__
+FIRST_COLUMNS = COLUMNS[: COLUMNS.index("repeated") + 1]  # those that every run has
+
+
+# These two take numbers or numpy arrays alike, so that a reply and a report cannot disagree.
+def tpot_ms(ttft_ms: Any, e2e_ms: Any, output_tokens: Any) -> Any:
+    return (e2e_ms - ttft_ms) / (output_tokens - 1)
+
+
+def has_tpot(ttft_ms: Any, e2e_ms: Any, output_tokens: Any, frames: Any) -> Any:
+    """Tell whether several tokens came in several frames, and no faster than a model decodes."""
+    decode_ms, gaps = e2e_ms - ttft_ms, output_tokens - 1
+    return (gaps > 0) & (frames > 1) & ((decode_ms >= 0.1 * gaps) | (decode_ms >= 0.05 * ttft_ms))

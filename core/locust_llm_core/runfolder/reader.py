@@ -1,25 +1,30 @@
-"""Reads a run folder into data frames, whatever state a crash left it in."""
+"""Reads a run folder into data frames, whichever release wrote it and however it ended."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import pandas as pd
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.runfolder.measurement import COLUMNS
+from locust_llm_core.runfolder.measurement import FIRST_COLUMNS, Measurement
 from locust_llm_core.runfolder.records import RunInfo, read_run_info
 from locust_llm_core.runfolder.server_samples import SERVER_FILE
-from locust_llm_core.runfolder.writer import ITL_FILE, REQUESTS_FILE, whole_rows_size
-
-_REQUEST_TYPES = (
-    dict.fromkeys(COLUMNS, "float64")
-    | {"request_id": "str"}
-    | dict.fromkeys(("profile", "status", "error", "finish_reason"), "category")
-    | dict.fromkeys(("cell", "attempt", "turn", "worker", "frames", "untimed_frames"), "int32")
-    | dict.fromkeys(("estimated", "mistimed", "resent", "repeated"), "bool")
+from locust_llm_core.runfolder.writer import (
+    ITL_FILE,
+    REQUESTS_FILE,
+    parse_header,
+    whole_rows_size,
 )
+
+_TYPE_BY_DEFAULT: dict[type, str] = {str: "category", int: "int32", bool: "bool"}
+_DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(Measurement)}
+_REQUEST_TYPES = {
+    name: _TYPE_BY_DEFAULT.get(type(default), "float64") for name, default in _DEFAULTS.items()
+} | {"request_id": "str"}
 _ITL_TYPES = {
     "cell": "int32",
     "attempt": "int32",
@@ -39,23 +44,44 @@ class RunData:
 
 
 def read_run(folder: Path, from_byte: int = 0) -> RunData:
-    """`from_byte` skips the requests before a row's start, to read just the latest cell."""
+    """Read all of a run. `from_byte` skips the requests before a row's start."""
     return RunData(
         folder,
         read_run_info(folder),
-        _read_table(folder / REQUESTS_FILE, _REQUEST_TYPES, from_byte),
-        _read_table(folder / ITL_FILE, _ITL_TYPES),
+        read_requests(folder, from_byte),
+        _read_table(folder / ITL_FILE, _ITL_TYPES, required=list(_ITL_TYPES)),
         _read_table(folder / SERVER_FILE, {}),
     )
 
 
-def _read_table(path: Path, types: Mapping[str, str], from_byte: int = 0) -> pd.DataFrame:
+def read_requests(folder: Path, from_byte: int = 0) -> pd.DataFrame:
+    """Read requests.csv. A later column has its default in the rows of an earlier release."""
+    types = {name: _REQUEST_TYPES[name] for name in FIRST_COLUMNS}
+    later = {name: kind for name, kind in _REQUEST_TYPES.items() if name not in types}
+    types |= {name: kind for name, kind in later.items() if kind in ("category", "float64")}
+    table = _read_table(folder / REQUESTS_FILE, types, FIRST_COLUMNS, from_byte)
+    for name, kind in later.items():
+        if name not in table or table[name].dtype != kind:
+            table[name] = _with_default(table, name, kind)
+    return table
+
+
+def _with_default(table: pd.DataFrame, name: str, kind: Any) -> "pd.Series[Any]":
+    values = table[name] if name in table else pd.Series(None, table.index, object)
+    if _DEFAULTS[name] not in (None, ""):
+        values = values.where(values.notna(), _DEFAULTS[name])
+    return values.astype(kind)
+
+
+def _read_table(
+    path: Path, types: Mapping[str, str], required: Sequence[str] = (), from_byte: int = 0
+) -> pd.DataFrame:
     try:
         content = _whole_rows(path, from_byte)
         if not content:
             return pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in types.items()})
-        header = content[: content.index(b"\n")].decode("utf-8-sig").strip().split(",")
-        if missing := [name for name in types if name not in header]:
+        header = parse_header(content[: content.index(b"\n")])
+        if missing := [name for name in required if name not in header]:
             raise ValueError(f"its first line names no comma-separated column {missing[0]}")
         table = pd.read_csv(
             io.BytesIO(content), dtype=dict(types), keep_default_na=False, na_values=[""]
@@ -64,8 +90,9 @@ def _read_table(path: Path, types: Mapping[str, str], from_byte: int = 0) -> pd.
         raise InputError(
             f"{path} cannot be read: {error}. Restore the file as the run wrote it."
         ) from None
-    for name in table.select_dtypes("category"):
-        table[name] = table[name].cat.rename_categories(lambda text: text.removeprefix("'"))
+    if b"'" in content:
+        for name in table.select_dtypes("category"):
+            table[name] = table[name].cat.rename_categories(lambda text: text.removeprefix("'"))
     return table
 
 

@@ -1,13 +1,15 @@
 """run.json: what was asked for, and what became of each cell. Times are Unix seconds."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import msgspec
 
 from locust_llm_core.errors import InputError
+from locust_llm_core.runfolder.keys import Axis, CellKey, CurveKey, load_on
 
 FORMAT_VERSION = 1
+STOPPED = "Stopped: "  # opens the note on why a run stopped
 RUN_FILE = "run.json"
 
 
@@ -36,10 +38,18 @@ class CellRecord(msgspec.Struct, kw_only=True):
     resent: int = 0
     faults: list[str] = []  # the generator's own: a lost worker, a task that raised
 
+    @classmethod
+    def of(cls, key: CellKey, cell: int = 0) -> Self:
+        shared = key.curve._asdict()
+        del shared["axis"]
+        return cls(cell=cell, users=key.users, rate=key.rate, finite=key.finite, **shared)
+
     @property
-    def open_loop(self) -> bool:
-        """Whether arrivals go on, however slow the server is."""
-        return self.users is None and not self.finite
+    def key(self) -> CellKey:
+        axis: Axis = "rate" if self.users is None else "users"
+        shared = {name: getattr(self, name) for name in CurveKey._fields if name != "axis"}
+        load = load_on(axis, self.users or self.rate or 0.0, finite=self.finite)
+        return CellKey(CurveKey(axis=axis, **shared), load)
 
 
 class ServerRecord(msgspec.Struct, kw_only=True):
@@ -64,14 +74,9 @@ class RunInfo(msgspec.Struct, kw_only=True):
     server: ServerRecord = msgspec.field(default_factory=ServerRecord)
     clock_source: Literal["kernel", "monotonic"] = "kernel"
     notes: list[str] = []  # sentences for the reader: skipped lengths, dropped fields
+    stop_note: str = ""  # the one of them that says why the run stopped
+    resumable: bool = True  # not if a locustfile set the profile or the load, which are not saved
     cells: list[CellRecord] = []
-
-    @property
-    def resumable(self) -> bool:
-        """Under `locust`, the profile or the load may have been the locustfile's, and not saved."""
-        saved = self.options.keys()
-        whole = "profile" in saved and "hold" not in saved and bool(saved & {"users", "rate"})
-        return whole or self.command[:1] != ["locust"]
 
     @property
     def finished_cells(self) -> list[CellRecord]:
@@ -87,7 +92,7 @@ def read_run_info(folder: Path) -> RunInfo:
                 f"{path} has format {version}, and this locust-llm reads up to {FORMAT_VERSION}. "
                 "Upgrade locust-llm."
             )
-        return msgspec.convert(fields, RunInfo)
+        info = msgspec.convert(fields, RunInfo)
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(
             f"{folder} is not a run folder: it has no {RUN_FILE}. "
@@ -95,10 +100,25 @@ def read_run_info(folder: Path) -> RunInfo:
         ) from None
     except (OSError, UnicodeError, msgspec.DecodeError) as error:
         raise InputError(f"{path} cannot be read: {error}. Restore it from a copy.") from None
+    if "resumable" not in fields:
+        _fill_in_later_keys(info)
+    return info
+
+
+def _fill_in_later_keys(info: RunInfo) -> None:
+    """Work out the keys that the first release did not write."""
+    info.stop_note = next((note for note in info.notes if note.startswith(STOPPED)), "")
+    info.resumable = info.command[:1] != ["locust"] or names_its_plan(info.options)
+
+
+def names_its_plan(options: dict[str, Any]) -> bool:
+    """Tell whether the options alone say which cells a run has."""
+    has_load = "users" in options or "rate" in options
+    return "profile" in options and has_load and "hold" not in options
 
 
 def write_run_info(folder: Path, info: RunInfo) -> None:
-    """Replaces the file in one step, so that a crash leaves the old one whole."""
+    """Replace the file in one step, so that a crash leaves the old one whole."""
     draft = folder / f".{RUN_FILE}.new"
     draft.write_bytes(msgspec.json.format(msgspec.json.encode(info)) + b"\n")
     draft.replace(folder / RUN_FILE)

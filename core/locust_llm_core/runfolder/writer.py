@@ -10,42 +10,57 @@ import msgspec
 
 from locust_llm_core.runfolder.histogram import bucket_ms
 from locust_llm_core.runfolder.measurement import COLUMNS, Measurement
+from locust_llm_core.text import spreadsheet_text
 
 REQUESTS_FILE = "requests.csv"
 ITL_FILE = "itl.csv"
 ITL_COLUMNS = ("cell", "attempt", "profile", "itl_ms", "count")
 
-_FORMULA_OPENERS = ("=", "+", "-", "@", "'")
-_CONTROLS = dict.fromkeys([*range(32), *range(127, 160), 0x2028, 0x2029], " ")
-
-
-def one_line(text: str) -> str:
-    """Text with no line breaks or terminal escapes."""
-    return text if text.isprintable() else text.translate(_CONTROLS).strip()
-
-
-def spreadsheet_text(text: str) -> str:
-    """One line that a spreadsheet will not run as a formula. Readers drop the apostrophe."""
-    text = one_line(text)
-    return "'" + text if text.lstrip().startswith(_FORMULA_OPENERS) else text
-
 
 def append_rows(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """One row is one line, so a crash can tear only the last; it is cut off before appending."""
+    """Append rows under the file's own header, which gains any column that it lacks.
+
+    One row is one line, so a crash can tear only the last; it is cut off before appending.
+    """
+    header = _prepare(path, columns)
+    if header != list(columns):
+        by_name = (dict(zip(columns, row, strict=True)) for row in rows)
+        rows = ([values.get(name) for name in header] for values in by_name)
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    with path.open("a+b") as file:
-        if not _drop_torn_row(file):
-            writer.writerow(columns)
-        writer.writerows(
-            [spreadsheet_text(value) if type(value) is str else value for value in row]
-            for row in rows
-        )
+    csv.writer(text, lineterminator="\n").writerows(
+        [spreadsheet_text(value) if type(value) is str else value for value in row] for row in rows
+    )
+    with path.open("ab") as file:
         file.write(text.getvalue().encode("utf-8", "replace"))
 
 
+def _prepare(path: Path, columns: Sequence[str]) -> list[str]:
+    """Leave the file with whole rows under a header that has these columns, and return it."""
+    with path.open("a+b") as file:
+        if not _drop_torn_row(file):
+            file.write(",".join(columns).encode() + b"\n")
+        file.seek(0)
+        header = parse_header(file.readline())
+    if added := [name for name in columns if name not in header]:
+        _add_columns(path, added)
+    return header + added
+
+
+def parse_header(line: bytes) -> list[str]:
+    return line.decode("utf-8-sig", "replace").strip().split(",")
+
+
+def _add_columns(path: Path, names: Sequence[str]) -> None:
+    """Give an earlier release's file empty columns, in one step, so that a crash loses nothing."""
+    draft, padding = path.with_name(f".{path.name}.new"), b"," * len(names)
+    with path.open("rb") as old, draft.open("wb") as new:
+        new.write(b",".join([old.readline().rstrip(b"\r\n"), *map(str.encode, names)]) + b"\n")
+        new.writelines(line.rstrip(b"\r\n") + padding + b"\n" for line in old)
+    draft.replace(path)
+
+
 def whole_rows_size(file: io.BufferedIOBase) -> int:
-    """The size of the file up to its last line break."""
+    """Return the size of the file up to its last line break."""
     end = file.seek(0, os.SEEK_END)
     while end:
         start = file.seek(max(0, end - 4096))

@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from locust_llm_core.errors import InputError
+from locust_llm_core.flags import flag
 from locust_llm_core.workload.distributions import Distribution, fixed
 from locust_llm_core.workload.request import Endpoint
 
@@ -131,13 +132,13 @@ class Workload(msgspec.Struct, kw_only=True):
         for part in self.parts if input_tokens else ():
             if not part.synthetic:
                 raise InputError(
-                    f"--input-tokens: {part.name} sends a dataset's prompts as they are. "
+                    f"{flag('input_tokens')}: {part.name} sends a dataset's prompts as they are. "
                     "Drop the flag, or use a profile with input_tokens."
                 )
             if part.prefix_tokens >= (input_tokens or 0):
                 raise InputError(
-                    f"--input-tokens: {input_tokens:,} leaves no room after {part.name}'s shared "
-                    f"prefix of {part.prefix_tokens:,} tokens. Ask for more."
+                    f"{flag('input_tokens')}: {input_tokens:,} leaves no room after "
+                    f"{part.name}'s shared prefix of {part.prefix_tokens:,} tokens. Ask for more."
                 )
         asked = {"input_tokens": input_tokens, "output_tokens": output_tokens}
         lengths = {name: fixed(tokens) for name, tokens in asked.items() if tokens}

@@ -1,84 +1,121 @@
-"""The analyst's child process. It reads questions on stdin, and ends when that closes."""
+"""Answers the master's questions. Run as a program, it does so until its input closes."""
 
 import json
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
+import msgspec
+
+from locust_llm.analysis.questions import (
+    Answer,
+    AttemptRows,
+    CellResult,
+    ChooseLevel,
+    ChooseWindow,
+    Failure,
+    LevelChoice,
+    Question,
+    SummarizeCell,
+    WindowChoice,
+    WriteReport,
+    WrittenReport,
+)
 from locust_llm_core.errors import InputError
-from locust_llm_core.runfolder.reader import RunData, read_run
-from locust_llm_core.runfolder.records import CellRecord
-from locust_llm_core.slo import Slo, parse_slo
-from locust_llm_reports.cells.figures import rows_of, summarize_cell, summarize_run
+from locust_llm_core.flags import spell_flags
+from locust_llm_core.runfolder.reader import read_requests, read_run
+from locust_llm_core.runfolder.records import CellRecord, RunInfo, read_run_info
+from locust_llm_reports.cells.rows import Rows
 from locust_llm_reports.cells.stopping import SHORTEST_S, settled_window
+from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.cells.window import Window
 from locust_llm_reports.curves.search import FIRST_LEVEL, next_level
+from locust_llm_reports.options import ReportOptions
+from locust_llm_reports.sources.run_folder import CellSummarizer, advice_options, slo_of
 
 
-def _find(run: RunData, cell: int, attempt: int) -> CellRecord:
-    return next(r for r in run.info.cells if (r.cell, r.attempt) == (cell, attempt))
+class Answers:
+    """Keeps each cell's summary, so that choosing the next level reads no rows again."""
 
+    def __init__(self) -> None:
+        self._summaries: dict[tuple[str, int, int], CellSummary] = {}
 
-def _slo(run: RunData, profiles_own: str | None) -> Slo | None:
-    text = run.info.options.get("slo") or profiles_own
-    return parse_slo(text) if text else None
-
-
-def window(folder: str, from_byte: int, cell: int, attempt: int, start: float, end: float) -> Any:
-    run = read_run(Path(folder), from_byte)
-    record, time_scale = _find(run, cell, attempt), run.info.server.time_scale
-    rows = rows_of(run.requests, record).sort_values("sent_at")
-    slo = _slo(run, record.slo)
-    found = settled_window(rows, Window(start, end), slo, time_scale, record.open_loop)
-    spent_s = (end - start) * time_scale
-    return found and (found.start, found.end), spent_s / (spent_s + SHORTEST_S)
-
-
-def result(folder: str, from_byte: int, cell: int, attempt: int) -> Any:
-    from locust_llm_reports.formats.terminal import cell_line
-
-    run = read_run(Path(folder), from_byte)
-    record = _find(run, cell, attempt)
-    summary = summarize_cell(run, record, _slo(run, record.slo))
-    return {"line": cell_line(summary), "figures": summary.figures, "verdict": summary.verdict}
-
-
-def level(folder: str, profile: str, input_tokens: int | None, slo: str | None) -> Any:
-    run = read_run(Path(folder))
-    run.info.cells = [
-        record
-        for record in run.info.cells
-        if (record.profile, record.input_tokens) == (profile, input_tokens)
-    ]
-    cells = summarize_run(run, limits := _slo(run, slo))
-    return next_level(cells, limits) if cells else FIRST_LEVEL
-
-
-def report(folders: list[str], out: str) -> Any:
-    from locust_llm_reports.formats.terminal import print_report
-    from locust_llm_reports.report import ReportOptions, write_report
-
-    written = write_report([Path(folder) for folder in folders], Path(out), ReportOptions())
-    try:
-        print_report(written)
-        sys.stdout.flush()
-    except OSError:  # the terminal or the pipe has gone, and the files are written
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return written.exit_code
-
-
-def serve(mark: str) -> None:
-    """Answers go to stderr, each after `mark`, because stdout is the user's terminal."""
-    for line in sys.stdin:
-        number, name, arguments = json.loads(line)
+    def to(self, question: Question) -> Answer:
         try:
-            answer = [number, globals()[name](**arguments), ""]
+            match question:
+                case ChooseWindow():
+                    return _choose_window(question)
+                case SummarizeCell():
+                    return self._summarize(question.rows)
+                case ChooseLevel():
+                    return self._choose_level(question)
+                case WriteReport():
+                    return _write_report(question)
         except (InputError, OSError) as error:
-            answer = [number, None, str(error)]
-        print(f"\n{mark}{json.dumps(answer)}", file=sys.stderr, flush=True)
+            return Failure(str(error))
+
+    def _summarize(self, rows: AttemptRows) -> CellResult:
+        from locust_llm_reports.formats.terminal import cell_line, warning_lines
+
+        run = read_run(Path(rows.folder), rows.from_byte)
+        cell = CellSummarizer(run, advice_options(run.info)).summarize(_record(run.info, rows))
+        self._summaries[rows.folder, rows.cell, rows.attempt] = cell
+        return CellResult(cell_line(cell), warning_lines(cell), cell.figures, cell.verdict)
+
+    def _choose_level(self, question: ChooseLevel) -> LevelChoice:
+        info = read_run_info(Path(question.folder))
+        records = [record for record in info.finished_cells if record.key.curve == question.curve]
+        if not records:
+            return LevelChoice(FIRST_LEVEL)
+        cells = self._summaries_of(question.folder, records)
+        return LevelChoice(next_level(cells, slo_of(records[0], advice_options(info))))
+
+    def _summaries_of(self, folder: str, records: list[CellRecord]) -> list[CellSummary]:
+        places = [(folder, record.cell, record.attempt) for record in records]
+        if not all(place in self._summaries for place in places):  # the run was resumed
+            run = read_run(Path(folder))
+            summarizer = CellSummarizer(run, advice_options(run.info))
+            self._summaries |= zip(places, map(summarizer.summarize, records), strict=True)
+        return [self._summaries[place] for place in places]
+
+
+def _record(info: RunInfo, rows: AttemptRows) -> CellRecord:
+    return next(r for r in info.cells if (r.cell, r.attempt) == (rows.cell, rows.attempt))
+
+
+def _choose_window(question: ChooseWindow) -> WindowChoice:
+    folder = Path(question.rows.folder)
+    info = read_run_info(folder)
+    record, time_scale = _record(info, question.rows), info.server.time_scale
+    rows = Rows.of(read_requests(folder, question.rows.from_byte)).of_attempt(record)
+    so_far, slo = Window(question.start, question.end), slo_of(record, advice_options(info))
+    found = settled_window(rows.in_order_sent(), so_far, record.key.load, slo, time_scale)
+    spent_s = so_far.seconds * time_scale
+    return WindowChoice(
+        (found.start, found.end) if found else None, spent_s / (spent_s + SHORTEST_S)
+    )
+
+
+def _write_report(question: WriteReport) -> WrittenReport:
+    from locust_llm_reports.formats.terminal import to_terminal
+    from locust_llm_reports.report import write_report
+
+    report = write_report(list(map(Path, question.folders)), Path(question.out), ReportOptions())
+    return WrittenReport(to_terminal(report, question.screen), report.exit_code)
+
+
+def _serve() -> None:
+    # Answers keep this pipe to themselves: whatever a library prints goes to standard error.
+    pipe = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    spell_flags(json.loads(sys.argv[1]))
+    answers, decoder = Answers(), msgspec.json.Decoder(tuple[int, Question])
+    for line in sys.stdin.buffer:
+        number, question = decoder.decode(line)
+        pipe.write(msgspec.json.encode((number, answers.to(question))) + b"\n")
+        pipe.flush()
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1])
+    _serve()
     os._exit(0)  # taking pandas and matplotlib apart would only keep the user waiting

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 
@@ -36,6 +37,8 @@ def main() -> int:
     if unknown and "other_flags" not in arguments:  # a command that passes them on declares this
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     arguments.other_flags = unknown
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         exit_code: int = module.main(arguments)
         sys.stdout.flush()

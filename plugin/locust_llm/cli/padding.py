@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import json
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,8 +27,6 @@ _SAMPLES = 500
 _MOST_SAMPLED_TOKENS = 20_000_000
 _DEFAULT_USERS = "16,32,64,128"
 _MOST_VALUES = 32
-_CHARACTERS_PER_TOKEN = 4
-_OPEN_ENDED_TOKENS = 256  # for a reply whose length the profile leaves to the model
 _HUB_NAMES = {
     "gemma-3-12b": "google/gemma-3-12b-it",
     "gemma-3-27b": "google/gemma-3-27b-it",
@@ -132,39 +129,32 @@ def _advice(best: Estimate, default: Estimate) -> str:
 
 
 def _sample(source: str) -> tuple[str, list[Lengths]]:
+    """Return a profile's name, and the lengths that its requests leave the chips to compute."""
+    from locust_llm_core.model.replay import turn_lengths
+    from locust_llm_core.workload.conversations import Conversations
     from locust_llm_core.workload.files.loading import load_workload
-    from locust_llm_core.workload.generator import RequestGenerator
-    from locust_llm_core.workload.prompts import Calibration
 
     workload = load_workload(source)
     overheads = {part.name: len((part.system_prompt or "").split()) for part in workload.parts}
-    calibration = Calibration(["the", "and"], overheads)
-    script = RequestGenerator(
-        workload, calibration, seed=0, run_key="", cell=0, worker=0, workers=1
-    )
+    conversations = Conversations(workload, overheads, seed=0, cell=0)
     lengths: list[Lengths] = []
     while len(lengths) < _SAMPLES and sum(map(sum, lengths)) < _MOST_SAMPLED_TOKENS:
-        conversation = script.conversation()
-        request = next(conversation)
-        with contextlib.suppress(StopIteration):
-            while True:
-                if request.asked_input_tokens:
-                    fresh = request.asked_input_tokens - (request.cacheable_tokens or 0)
-                else:  # a dataset's row, or a later turn, of which the cache has the rest
-                    said = request.body.get("messages") or [request.body["prompt"]]
-                    text = json.dumps(said[-1] if request.turn > 1 else said, ensure_ascii=False)
-                    fresh = len(text) // _CHARACTERS_PER_TOKEN
-                lengths.append(Lengths(max(1, fresh), request.max_tokens or _OPEN_ENDED_TOKENS))
-                request = conversation.send("")
+        drawn = conversations.draw()
+        (first, output), *later = map(turn_lengths, drawn.turns)
+        lengths.append(Lengths(first - (drawn.cacheable_tokens or 0), output))
+        lengths += map(Lengths._make, later)
     return workload.name, lengths
 
 
 def _loads_of_run(
     arguments: argparse.Namespace, levels: list[int] | None
 ) -> tuple[list[_Load], list[str]]:
-    """With the flags that set the run's lengths. Also fills in the flags that were left out."""
+    """Return a run's loads, and the flags that set its lengths. Fill in the flags left out."""
+    import numpy as np
+
     from locust_llm_core.runfolder.reader import read_run
-    from locust_llm_reports.cells.figures import rows_of, summarize_cell
+    from locust_llm_reports.cells.figures import window_of
+    from locust_llm_reports.cells.rows import Rows
 
     run = read_run(arguments.run)
     options = run.info.options
@@ -177,12 +167,12 @@ def _loads_of_run(
         arguments.model = arguments.model or served
     loads = []
     for record in run.info.finished_cells:
-        rows = rows_of(run.requests, record)
-        rows = rows[(rows["status"] == "ok") & (rows["input_tokens"] * rows["output_tokens"] > 0)]
-        fresh = (rows["input_tokens"] - rows["cached_tokens"].fillna(0)).clip(lower=1)
-        pairs = zip(fresh.tail(_SAMPLES), rows["output_tokens"].tail(_SAMPLES), strict=True)
+        rows, window = Rows.of(run.requests).of_attempt(record), window_of(record)
+        done = rows.where(rows.ok & (rows["input_tokens"] * rows["output_tokens"] > 0))
+        fresh = (done["input_tokens"] - np.nan_to_num(done["cached_tokens"])).clip(1)
+        pairs = zip(fresh[-_SAMPLES:], done["output_tokens"][-_SAMPLES:], strict=True)
         if lengths := [Lengths(int(inputs), int(outputs)) for inputs, outputs in pairs]:
-            in_flight = summarize_cell(run, record, None).figures["mean_in_flight"]
+            in_flight = window.overlap_s(rows["sent_at"], rows.ended_at).sum() / window.seconds
             for users in levels or [max(1, round(in_flight / replicas))]:
                 loads.append(_Load(record.profile, users, lengths))
     if not loads:

@@ -1,10 +1,8 @@
 """`locust-llm profile`: tools for whoever writes a profile."""
 
 import argparse
-import io
 import json
 import shlex
-import sys
 from importlib import resources
 from pathlib import Path
 
@@ -37,8 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     match arguments.action:
         case "list":
             for name, purpose in builtin_purposes().items():

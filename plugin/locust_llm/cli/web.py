@@ -6,8 +6,9 @@ import sys
 from importlib import resources
 from typing import Any
 
-from locust_llm.master.options import add_options, as_flags, given_options
+from locust_llm.master.options import RunOptions
 from locust_llm_core.errors import InputError
+from locust_llm_core.flags import command_line_flag, spell_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,8 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "These fill in the start form, or fix what it does not offer. Any other flag goes to "
         "Locust, like --web-host (default: 127.0.0.1), --web-port (8089), --processes or --master."
     )
-    parser.add_argument("--host", "-H", metavar="URL", help="the server; only it gets the key")
-    add_options(parser)
+    RunOptions.add_flags(parser)
     parser.set_defaults(other_flags=[])
 
 
@@ -26,12 +26,13 @@ def main(arguments: argparse.Namespace) -> int:
             "--web-login needs a locustfile that sets up Locust's login. Add an LLMUser to that "
             "file, and start it with `locust -f`."
         )
+    spell_flags({name: command_line_flag(name) for name in RunOptions.declared()})
     import locust.main
 
     locust.events.init_command_line_parser.add_listener(_set_defaults)
     locust.events.init.add_listener(_check_port)
     locustfile = resources.files("locust_llm.web") / "locustfile.py"
-    ours = as_flags(given_options(arguments), "llm-")
+    ours = RunOptions.repeating_flags(RunOptions.given(arguments), "llm-")
     ours += [f"--llm-out={arguments.out}"] if arguments.out else []
     sys.argv = ["locust", "-f", str(locustfile), *ours, *arguments.other_flags]
     locust.main.main()
@@ -44,7 +45,7 @@ def _set_defaults(parser: argparse.ArgumentParser) -> None:
 
 
 def _check_port(web_ui: Any, **_: Any) -> None:
-    """Locust would end in a traceback."""
+    """Exit with a message if the page's port is taken, where Locust would end in a traceback."""
     if not web_ui:
         return
     try:

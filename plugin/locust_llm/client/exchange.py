@@ -5,7 +5,7 @@ from time import monotonic
 from locust_llm.client.decoder import ReplyDecoder
 from locust_llm.client.frames import Usage
 from locust_llm_core.runfolder.measurement import Measurement
-from locust_llm_core.runfolder.writer import one_line
+from locust_llm_core.text import one_line
 from locust_llm_core.workload.request import Request
 
 _MESSAGE_LIMIT = 300
@@ -23,6 +23,7 @@ class Exchange:
         self.sent_at: float | None = None
         self.ended_at: float | None = None
         self.connect_s = 0.0
+        self.errno: int | None = None  # of a connection that failed
         self.resent = self.mistimed = self.kernel_stamped = False
 
     def judge_first_token(self, lag_s: float) -> None:

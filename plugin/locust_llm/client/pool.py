@@ -35,6 +35,7 @@ class Pool:
             with deadline:
                 _perform(connection, exchange)
         except OSError as error:
+            exchange.errno = error.errno
             exchange.reply.fail("connect_error", error.strerror or str(error))
         except BaseException as error:
             connection.close()

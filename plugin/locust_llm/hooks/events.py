@@ -1,4 +1,4 @@
-"""Joins us to the `locust` command. Importing `LLMUser` in a locustfile brings this in."""
+"""Listens to Locust's events, and runs a run for each test that Locust starts."""
 
 import logging
 import signal
@@ -8,37 +8,40 @@ from time import monotonic
 from typing import Any
 
 import gevent
-from locust import events
 from locust.env import Environment
-from locust.runners import STATE_RUNNING, STATE_SPAWNING, MasterRunner, WorkerRunner
+from locust.runners import STATE_RUNNING, STATE_SPAWNING
 
-from locust_llm.hooks.logs import quieten_libraries
+from locust_llm.client.target import Target
+from locust_llm.hooks.progress import Terminal
 from locust_llm.hooks.signals import Signals
-from locust_llm.hooks.user import LLMUser
+from locust_llm.hooks.user import LLMUser, described
 from locust_llm.hooks.workers import Workers
-from locust_llm.master.options import add_options, as_flags, given_options, with_prefix
+from locust_llm.master.manual import ManualLoad
+from locust_llm.master.options import RunOptions
 from locust_llm.master.plan import plan_curves
 from locust_llm.master.recorder import refuse_used_folder
 from locust_llm.master.run import Run, RunSpec
-from locust_llm.master.settings import Settings, parse_settings
-from locust_llm.web.page import Page
-from locust_llm.worker.worker import Worker
 from locust_llm_core.errors import InputError
+from locust_llm_core.flags import flag
+from locust_llm_core.runfolder.records import names_its_plan
 
 logger = logging.getLogger("locust_llm")
 
 
 class LocustHooks:
-    """Conducts a run for each test that Locust starts, on a master or a single process."""
+    """Lives on a master, or in a single process."""
 
-    def __init__(self, environment: Environment, signals: Signals) -> None:
+    def __init__(
+        self, environment: Environment, signals: Signals, target_of: Callable[[RunOptions], Target]
+    ) -> None:
+        """`target_of` may refuse options, or withhold the key, as the web form does."""
+        self._target_of = target_of
         assert environment.runner and environment.parsed_options
         self.environment, self._signals = environment, signals
         self._runner, self._options = environment.runner, environment.parsed_options
         self.workers = Workers(environment)
         self.run: Run | None = None  # of the latest test
         self.error = ""  # why the latest test did not start, or stopped
-        self.confined: Callable[[Settings], Settings] = lambda settings: settings
         self._testing = False
         self._started_at = 0.0
         self._starter: Any = None  # the greenlet of Locust's own ramp
@@ -47,10 +50,10 @@ class LocustHooks:
         environment.events.quitting.add_listener(self._on_quitting)
 
     def change_users(self, users: int) -> None:
-        assert self.run and self.run.sweep
+        assert self.run and isinstance(self.run.cells, ManualLoad)
         if users != self.workers.users_asked:
             self._end_ramp(self._starter)
-        self.run.sweep.hold_afresh(users)
+        self.run.cells.change_users(users)
 
     def _on_test_start(self, **_: Any) -> None:
         classes = [c for c in self.environment.user_classes if issubclass(c, LLMUser)]
@@ -60,54 +63,58 @@ class LocustHooks:
         self.run, self.error = None, ""
         try:
             output = sys.stderr if self._options.json else sys.stdout
-            self.run = Run(self._spec(classes), self.environment, self.workers, output)
+            self.run = Run(self._spec(classes), self.workers, Terminal(output))
         except InputError as error:
-            self.error = with_prefix(str(error))
+            self.error = str(error)
         self._starter = gevent.getcurrent()
-        gevent.spawn(self._conduct, self.run, self._starter)
+        gevent.spawn(self._carry_out, self.run, self._starter)
 
     def _spec(self, classes: list[type[LLMUser]]) -> RunSpec:
-        given = given_options(self._options, "llm_")
+        given = RunOptions.given(self._options, "llm_")
         if host := self.environment.host or classes[0].host:
             given["host"] = host.strip()
-        settings = self.confined(parse_settings(given))
+        options = RunOptions.parse(given)
+        target = self._target_of(options)
         if self._options.headless:
-            refuse_used_folder(settings.out)
-        curves = plan_curves(settings, classes)
-        planned = settings.users or settings.rates or settings.duration_s
-        hold = not planned and len(curves) == 1 and not curves[0].finite
-        if self.environment.shape_class and not hold:
+            refuse_used_folder(options.out)
+        users, run_time_s = self._runner.target_user_count or 1, self._options.run_time
+        curves = plan_curves(options, list(map(described, classes)), [users])
+        planned = options.users or options.rate or options.duration
+        manual = not planned and len(curves) == 1 and not curves[0].finite
+        if self.environment.shape_class and not manual:
             raise InputError(
                 "The locustfile's load shape and a sweep would both set the users. Remove the "
-                "shape, or --users, --rate, --duration and all but one profile and length."
+                f"shape, or {flag('users')}, {flag('rate')}, {flag('duration')} and all but one "
+                "profile and length."
             )
-        users, run_time_s = self._runner.target_user_count or 1, self._options.run_time
         command = ["locust", "-f", self._options.locustfile, "--headless", "-u", str(users)]
+        if run_time_s:
+            command += ["-t", f"{run_time_s}s"]
         return RunSpec(
-            settings=settings,
+            options=options,
+            target=target,
             curves=curves,
-            command=command
-            + (["-t", f"{run_time_s}s"] if run_time_s else [])
-            + as_flags(settings.options, "llm-"),
-            default_users=[users],
-            hold=hold,
+            command=command + RunOptions.repeating_flags(given | {"host": options.host}, "llm-"),
+            resumable=names_its_plan(given),
+            manual=manual,
             run_time_s=run_time_s,
+            stop_timeout_s=self.environment.stop_timeout or 0.0,
         )
 
-    def _conduct(self, run: Run | None, starter: Any) -> None:
+    def _carry_out(self, run: Run | None, starter: Any) -> None:
         # Locust is in the middle of starting, and is told nothing until it has.
         while self._runner.state not in (STATE_SPAWNING, STATE_RUNNING) and not starter.dead:
             gevent.sleep(0.01)
-        if run is None or not run.spec.hold:
+        if run is None or not run.spec.manual:
             self._take_over(starter)
         if run:
             run.run()
-            self.error = with_prefix(run.error)
+            self.error = run.error
         if self.error:
             logger.error(self.error)
         if not self.environment.web_ui or self._options.autoquit >= 0:
             exit_code = run.exit_code if run else 2
-            if run and not run.spec.hold:
+            if run and not run.spec.manual:
                 exit_code = self._signals.exit_code or exit_code
             if exit_code and not self.environment.process_exit_code:
                 self.environment.process_exit_code = exit_code
@@ -150,27 +157,3 @@ class LocustHooks:
                 self._signals.exit_code = self._signals.exit_code or 128 + signal.SIGTERM
             self.run.stop()
             gevent.sleep(0)
-
-
-def _on_parser(parser: Any) -> None:
-    add_options(parser, to_locust=True)
-
-
-def _on_init(environment: Environment, **_: Any) -> None:
-    quieten_libraries(environment)
-    gevent.get_hub().loop.update_now()  # or the time that imports took comes off --run-time
-    main = gevent.getcurrent()
-    signals = Signals([signal.SIGINT], lambda: gevent.kill(main, KeyboardInterrupt))
-    if not isinstance(environment.runner, MasterRunner):
-        worker = Worker(environment)
-    if isinstance(environment.runner, WorkerRunner):
-        environment.events.quitting.add_listener(lambda **_: worker.leave())
-        return
-    hooks = LocustHooks(environment, signals)
-    classes: dict[str, Any] = environment.available_user_classes or {}
-    if environment.web_ui and any(issubclass(each, LLMUser) for each in classes.values()):
-        Page(hooks)
-
-
-events.init_command_line_parser.add_listener(_on_parser)
-events.init.add_listener(_on_init)

@@ -11,178 +11,181 @@ from pathlib import Path
 import gevent
 
 from locust_llm.analysis.process import AnalysisProcess
-from locust_llm.hooks.runners import Engine, WorkerOptions, engine
+from locust_llm.hooks.progress import Terminal, progress_bar
+from locust_llm.hooks.runners import Started, start_runner
 from locust_llm.hooks.signals import Signals, hang_up
-from locust_llm.hooks.user import ProfileUser
-from locust_llm.master.options import as_flags
+from locust_llm.hooks.user import ProfileUser, described
+from locust_llm.master.options import DEFAULT_PROFILES, RunCommandOptions
 from locust_llm.master.plan import plan_curves
-from locust_llm.master.progress import StatusLine, progress_bar
 from locust_llm.master.recorder import folder_name, refuse_used_folder, unused_folder
-from locust_llm.master.resume import earlier_run, resumed_settings
-from locust_llm.master.run import Run, RunSpec
-from locust_llm.master.settings import parse_settings
-from locust_llm.server.launcher import LaunchedServer, Variant, launched, redacted, variants
-from locust_llm.server.liveness import RunError
-from locust_llm_core.errors import InputError
-from locust_llm_core.units import parse_count, parse_seconds
+from locust_llm.master.resume import earlier_run, resumed_options
+from locust_llm.master.run import Run, RunSpec, report
+from locust_llm.server.connection import target_of
+from locust_llm.server.launcher import launched
+from locust_llm.server.variants import Variant, redacted, variants
+from locust_llm_core.errors import InputError, RunError
 
-_DEFAULT_PROFILES = "classification,generation"
 _SAY_EVERY_S = 30  # that a launch is still going on, where there is no terminal
-_MOST_PROCESSES = 256
 
 
-class Errand:
-    def __init__(self, given: dict[str, str], extras: dict[str, str], resume: bool) -> None:
-        """`extras` are the flags that only this command has."""
-        if resume and "out" not in given:
-            raise InputError("--resume needs --out, the folder of the run to carry on.")
-        if "launch" not in extras and extras.keys() & {"vary", "launch_timeout"}:
-            raise InputError("--vary and --launch-timeout need --launch, the server's command.")
-        self._given, self._extras, self._resume = given, extras, resume
-        self._launch_s = parse_seconds(extras.get("launch_timeout", "1h"), "--launch-timeout")
-        self._run_now: Run | None = None
+@dataclasses.dataclass(frozen=True)
+class _Planned:
+    spec: RunSpec
+    options: RunCommandOptions
+    variant: Variant | None
+
+
+def run_variants(given: dict[str, str], *, resume: bool) -> int:
+    """Carry out the command, and return its exit code."""
+    if resume and "out" not in given:
+        raise InputError("--resume needs --out, the folder of the run to carry on.")
+    if "launch" not in given and given.keys() & {"vary", "launch_timeout"}:
+        raise InputError("--vary and --launch-timeout need --launch, the server's command.")
+    if "launch" not in given:
+        return _Runs(None).carry_out([_plan(given, {}, None, resume)])
+    folder = Path(given.get("out") or unused_folder(None, given.get("label", "launched")))
+    planned = [
+        _plan(given, _settings_of(variant, given, folder), variant, resume)
+        for variant in variants(given["launch"], given.get("vary"))
+    ]
+    if len({each.options.out for each in planned}) < len(planned):
+        raise InputError("--vary: two values differ only in punctuation. Keep one.")
+    comparison = folder.expanduser() if "vary" in given else None
+    if not resume:
+        refuse_used_folder(comparison)
+    return _Runs(comparison).carry_out(planned)
+
+
+def _settings_of(variant: Variant, given: dict[str, str], folder: Path) -> dict[str, str]:
+    own = {"host": given.get("host", variant.url), "out": str(folder)}
+    if variant.name:
+        own["out"] = str(folder / folder_name(variant.name))
+        own["label"] = f"{given.get('label', '')} {variant.name}".strip()
+    return own
+
+
+def _plan(
+    given: dict[str, str], own: dict[str, str], variant: Variant | None, resume: bool
+) -> _Planned:
+    """Plan one run. `own` are the settings in which a variant departs from those given."""
+    shown = {"profile": DEFAULT_PROFILES, **given}
+    if "launch" in shown:
+        shown["launch"] = redacted(shown["launch"])
+    earlier = earlier_run(given | own) if resume else None
+    if earlier:
+        options = resumed_options(given | own, earlier)
+    else:
+        options = RunCommandOptions.parse(shown | own)
+        refuse_used_folder(options.out)
+    if "launch" in shown:
+        options.typed["launch"] = shown["launch"]
+    spec = RunSpec(
+        options=options,
+        target=target_of(options),
+        curves=plan_curves(options, [described(ProfileUser)]),
+        command=["locust-llm", "run", *RunCommandOptions.repeating_flags(shown)],
+        earlier=earlier,
+    )
+    return _Planned(spec, options, variant)
+
+
+class _Runs:
+    """Runs the planned runs in turn, on one set of workers."""
+
+    def __init__(self, comparison: Path | None) -> None:
+        self._comparison = comparison  # where the variants' joint report goes
+        self._terminal = Terminal(sys.stdout)
+        self._running: Run | None = None
         self._folders: list[Path] = []
-        self._comparison: Path | None = None
 
-    def carry_out(self) -> int:
-        specs = self._plan()
+    def carry_out(self, planned: list[_Planned]) -> int:
         main = gevent.getcurrent()
 
         def interrupt() -> None:
-            if self._run_now:
-                self._run_now.say("Stopping, and saving the finished cells.")
-                self._run_now.interrupt()
+            if self._running:
+                self._terminal.say("Stopping, and saving the finished cells.")
+                self._running.interrupt()
             else:
                 gevent.kill(main, KeyboardInterrupt)
 
         signals = Signals([signal.SIGINT, signal.SIGTERM, *hang_up()], interrupt)
-        exit_codes, cluster = [], self._cluster(specs[0][0])
-        with contextlib.suppress(KeyboardInterrupt), engine(cluster, _say) as running:
-            for spec, variant in specs:
+        exit_codes = []
+        with (
+            contextlib.suppress(KeyboardInterrupt),
+            start_runner(planned[0].options, self._terminal.say) as started,
+        ):
+            for each in planned:
                 if not signals.exit_code:
-                    exit_codes.append(self._run(spec, variant, running))
+                    exit_codes.append(self._run(each, started))
         if self._comparison and len(self._folders) > 1:
-            exit_codes.append(self._compare(self._comparison))
+            self._terminal.say("\nThe variants side by side:")
+            exit_codes.append(self._report(self._folders, self._comparison))
         return signals.exit_code or max(exit_codes)
 
-    def _plan(self) -> list[tuple[RunSpec, Variant | None]]:
-        if "launch" not in self._extras:
-            return [(self._spec(self._given), None)]
-        given, specs = self._given, list[tuple[RunSpec, Variant | None]]()
-        folder = Path(given.get("out") or unused_folder(None, given.get("label", "launched")))
-        for variant in variants(self._extras["launch"], self._extras.get("vary")):
-            own = {"host": variant.url, **given, "out": str(folder)}
-            if variant.name:
-                self._comparison = folder.expanduser()
-                own["out"] = str(folder / folder_name(variant.name))
-                own["label"] = f"{given.get('label', '')} {variant.name}".strip()
-            specs.append((self._spec(own), variant))
-        if len({spec.settings.out for spec, _ in specs}) < len(specs):
-            raise InputError("--vary: two values differ only in punctuation. Keep one.")
-        if not self._resume:
-            refuse_used_folder(self._comparison)
-        return specs
-
-    def _spec(self, given: dict[str, str]) -> RunSpec:
-        earlier = earlier_run(given) if self._resume else None
-        if earlier:
-            settings = resumed_settings(given, self._extras, earlier)
-        else:
-            settings = parse_settings({"profile": _DEFAULT_PROFILES, **given})
-            refuse_used_folder(settings.out)
-        extras = dict(self._extras)
-        if "launch" in extras:
-            extras["launch"] = redacted(extras["launch"])
-        settings = dataclasses.replace(settings, options=settings.options | extras)
-        flags = as_flags({"profile": _DEFAULT_PROFILES, **self._given} | extras)
-        curves = plan_curves(settings, [ProfileUser])
-        command = ["locust-llm", "run", *flags]
-        return RunSpec(settings=settings, curves=curves, command=command, earlier=earlier)
-
-    def _cluster(self, spec: RunSpec) -> WorkerOptions:
-        options = spec.settings.options
-
-        def count(name: str, default: int, high: int) -> int:
-            flag = "--" + name.replace("_", "-")
-            return parse_count(options[name], flag, high=high) if name in options else default
-
-        processes = count("processes", 0, _MOST_PROCESSES)
-        remote = count("expect_workers", 0, 10_000)
-        wait = options.get("expect_workers_max_wait", "2m")
-        return WorkerOptions(
-            processes if processes > 1 or remote else 0,
-            remote,
-            options.get("master_bind_host", "*"),
-            count("master_bind_port", 5557, 65535),
-            parse_seconds(wait, "--expect-workers-max-wait"),
-        )
-
-    def _run(self, spec: RunSpec, variant: Variant | None, running: Engine) -> int:
-        folder = spec.settings.out
+    def _run(self, planned: _Planned, started: Started) -> int:
+        spec, folder = planned.spec, planned.options.out
         if spec.earlier and spec.earlier.state == "finished" and folder:
-            _say(f"{folder} lacks no cell.")
+            self._terminal.say(f"{folder} already has every cell.")
             self._folders.append(folder)
-            return _report([folder], folder)
-        spec.before_load = running.await_workers
-        run = Run(spec, running.environment, running.workers, sys.stdout)
+            return self._report([folder], folder)
         try:
-            with self._server(spec, variant) as server:
-                self._run_now = run
-                spec.exit_message = server.exit_message if server else spec.exit_message
-                with progress_bar(run):
+            with self._server(planned) as served:
+                ready = dataclasses.replace(served, await_workers=started.await_workers)
+                self._running = run = Run(ready, started.workers, self._terminal)
+                with progress_bar(run, self._terminal):
                     run.run()
         except InputError as error:  # the other variants may still start
-            run.error, run.exit_code = str(error), 2
-        self._run_now = None
-        if run.error:
-            print(f"error: {run.error}", file=sys.stderr)
-        if recorder := run.recorder:
-            self._folders += [recorder.folder] * bool(recorder.info.finished_cells)
-            if recorder.info.state != "finished" or recorder.write_error:
-                again = "the same command, with" if variant else "locust-llm run"
-                out = shlex.quote(str(self._comparison or recorder.folder))
-                print(f"To run the missing cells: {again} --resume --out {out}", file=sys.stderr)
+            print(f"error: {error}", file=sys.stderr)
+            return 2
+        finally:
+            self._running = None
+        self._say_how_it_ended(run, planned)
         return run.exit_code
 
-    @contextlib.contextmanager
-    def _server(self, spec: RunSpec, variant: Variant | None) -> Iterator[LaunchedServer | None]:
-        if variant is None or spec.settings.out is None:
-            yield None
+    def _say_how_it_ended(self, run: Run, planned: _Planned) -> None:
+        if run.error:
+            print(f"error: {run.error}", file=sys.stderr)
+        if not (recorder := run.recorder):
             return
-        target, log, line = spec.settings.target, spec.settings.out / "server.log", StatusLine()
-        said = 0
+        if recorder.info.finished_cells:
+            self._folders.append(recorder.folder)
+        if recorder.info.state != "finished" or recorder.write_error:
+            again = "the same command, with" if planned.variant else "locust-llm run"
+            out = shlex.quote(str(self._comparison or recorder.folder))
+            print(f"To run the missing cells: {again} --resume --out {out}", file=sys.stderr)
+
+    @contextlib.contextmanager
+    def _server(self, planned: _Planned) -> Iterator[RunSpec]:
+        """Launch the run's server, if it has one, for as long as the block lasts."""
+        spec, variant, terminal = planned.spec, planned.variant, self._terminal
+        if variant is None or planned.options.out is None:
+            yield spec
+            return
+        log, said = planned.options.out / "server.log", 0
 
         def on_wait(waited_s: float, last_line: str) -> None:
             nonlocal said
-            line.show(text := f"Waiting for the server, {waited_s:.0f} s: {last_line}")
-            if not line.visible and waited_s // _SAY_EVERY_S > said:
+            terminal.show_status(text := f"Waiting for the server, {waited_s:.0f} s: {last_line}")
+            if not terminal.has_status_line and waited_s // _SAY_EVERY_S > said:
                 said += 1
-                _say(text)
+                terminal.say(text)
 
-        _say(f"Launching the server{f' with {variant.name}' * bool(variant.name)}. Its log: {log}")
-        with contextlib.ExitStack() as stack:
-            stack.callback(line.show, "")
-            key, limit_s = target.api_key, self._launch_s
-            server = stack.enter_context(
-                launched(variant, target.host, log, timeout_s=limit_s, on_wait=on_wait, api_key=key)
-            )
-            line.show("")
-            yield server
-
-    def _compare(self, folder: Path) -> int:
-        _say("\nThe variants side by side:")
-        return _report(self._folders, folder)
-
-
-def _report(folders: list[Path], out: Path) -> int:
-    with contextlib.closing(AnalysisProcess(sys.stdout)) as analysis:
+        server_name = f"the server with {variant.name}" if variant.name else "the server"
+        terminal.say(f"Launching {server_name}. Its log: {log}")
+        limit_s, key = planned.options.launch_timeout, spec.target.api_key
         try:
-            return analysis.report(folders, out)
-        except RunError as error:
-            print(f"error: {error}", file=sys.stderr)
-            return 3
+            with launched(
+                variant, spec.target.host, log, timeout_s=limit_s, on_wait=on_wait, api_key=key
+            ) as server:
+                terminal.show_status("")
+                yield dataclasses.replace(spec, exit_message=server.exit_message)
+        finally:
+            terminal.show_status("")
 
-
-def _say(text: str) -> None:
-    with contextlib.suppress(OSError, UnicodeError):
-        print(text, flush=True)
+    def _report(self, folders: list[Path], out: Path) -> int:
+        with contextlib.closing(AnalysisProcess()) as analysis:
+            try:
+                return report(analysis, folders, out, self._terminal)
+            except RunError as error:
+                print(f"error: {error}", file=sys.stderr)
+                return 3

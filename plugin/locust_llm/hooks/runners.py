@@ -18,30 +18,22 @@ from locust.exception import RPCError
 from locust_llm.hooks.logs import quieten_libraries
 from locust_llm.hooks.user import ProfileUser
 from locust_llm.hooks.workers import Workers
+from locust_llm.master.options import RunCommandOptions
 from locust_llm.worker.worker import Worker
 from locust_llm_core.errors import InputError
+from locust_llm_core.text import counted
 
 _PARTING_S = 3.0
 
 
 @dataclass(frozen=True)
-class WorkerOptions:
-    processes: int = 0  # workers that we start
-    remote: int = 0  # workers that others start
-    bind_host: str = "*"
-    bind_port: int = 5557
-    patience_s: float = 120.0
-
-
-@dataclass(frozen=True)
-class Engine:
-    environment: Environment
+class Started:
     workers: Workers
     await_workers: Callable[[], None]
 
 
 def own_environment() -> Environment:
-    """It logs only trouble."""
+    """Make an environment for our own commands, which logs only trouble."""
     environment = Environment(user_classes=[ProfileUser])
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
     quieten_libraries(environment)
@@ -52,22 +44,24 @@ def own_environment() -> Environment:
 
 
 @contextlib.contextmanager
-def engine(cluster: WorkerOptions, say: Callable[[str], None]) -> Iterator[Engine]:
-    environment = own_environment()
-    if not cluster.processes + cluster.remote:
+def start_runner(options: RunCommandOptions, say: Callable[[str], None]) -> Iterator[Started]:
+    environment, remote = own_environment(), options.expect_workers
+    if options.processes <= 1 and not remote:
         environment.create_local_runner()
         Worker(environment)
-        yield Engine(environment, Workers(environment), lambda: None)
+        yield Started(Workers(environment), lambda: None)
         return
-    host, port = (cluster.bind_host, cluster.bind_port) if cluster.remote else ("127.0.0.1", 0)
+    host, port = (
+        (options.master_bind_host, options.master_bind_port) if remote else ("127.0.0.1", 0)
+    )
     runner = _master(environment, host, port)
     workers, port = Workers(environment), runner.server.port
-    children = [_start_worker(host, port) for _ in range(cluster.processes)]
+    children = [_start_worker(host, port) for _ in range(options.processes)]
 
     def await_workers() -> None:
-        wanted, give_up_at = cluster.processes + cluster.remote, monotonic() + cluster.patience_s
-        if cluster.remote and len(workers.present()) < wanted:
-            say(f"Waiting for {cluster.remote} worker{'s' * (cluster.remote > 1)} on port {port}.")
+        wanted, give_up_at = len(children) + remote, monotonic() + options.expect_workers_max_wait
+        if remote and len(workers.present()) < wanted:
+            say(f"Waiting for {counted(remote, 'worker')} on port {port}.")
         while len(workers.present()) < wanted:
             if monotonic() > give_up_at or any(child.poll() is not None for child in children):
                 raise InputError(
@@ -78,7 +72,7 @@ def engine(cluster: WorkerOptions, say: Callable[[str], None]) -> Iterator[Engin
             gevent.sleep(0.02)
 
     try:
-        yield Engine(environment, workers, await_workers)
+        yield Started(workers, await_workers)
     finally:
         runner.quit()
         gevent.wait(children, _PARTING_S)
@@ -104,7 +98,7 @@ def _family(host: str) -> socket.AddressFamily:
 
 
 def _start_worker(host: str, port: int) -> Any:
-    """It ends when its stdin closes, so not even `kill -9` of the master leaves it behind."""
+    """Start a worker that ends when its stdin closes, so that not even `kill -9` leaves it."""
     address = "127.0.0.1" if host in ("*", "0.0.0.0") else host
     command = [sys.executable, "-P", "-m", "locust_llm", "worker", "--tied-to-stdin"]
     posix: dict[str, Any] = {"process_group": 0} if os.name == "posix" else {}  # no Ctrl-C

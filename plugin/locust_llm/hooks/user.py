@@ -12,7 +12,8 @@ from locust.env import Environment
 from locust.exception import InterruptTaskSet, RescheduleTask, StopTest, StopUser
 
 from locust_llm.client.exchange import Exchange, safe_message
-from locust_llm.worker.cell_load import CellLoad, back_off_s, converse
+from locust_llm.master.plan import UserClass
+from locust_llm.worker.cell_load import CellLoad, back_off, converse
 from locust_llm.worker.worker import WORKERS
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.workload.profile import Profile
@@ -32,7 +33,7 @@ class Reply:
         gevent.get_hub().loop.run_callback(self._record_unless_entered)
 
     def failure(self, message: str) -> None:
-        """Marks the request `rejected`. One that had failed already keeps its own status."""
+        """Mark the request `rejected`. One that had failed already keeps its own status."""
         if self._recorded or not self._entered:
             raise RuntimeError("Call reply.failure() inside `with self.chat(...) as reply:`.")
         if self.measurement.status == "ok":
@@ -79,7 +80,7 @@ class LLMUser(User):
         self.__failures = 0
         self.__due_at = 0.0
         self.__waits = type(self).wait_time is not User.wait_time
-        if plays_profile(type(self)):
+        if described(type(self)).plays_profile:
             self.tasks = [*self.tasks, LLMUser.__play_profile]
 
     def chat(
@@ -90,7 +91,7 @@ class LLMUser(User):
         name: str | None = None,
         **body_fields: Any,
     ) -> Reply:
-        """Streams a chat completion. `name` is its profile in the reports; default: the class's."""
+        """Stream a chat completion. `name` is its profile in the reports; default: the class's."""
         body = {"messages": [dict(message) for message in messages], **body_fields}
         return self.__ask("chat", body, max_tokens, name)
 
@@ -102,7 +103,7 @@ class LLMUser(User):
         name: str | None = None,
         **body_fields: Any,
     ) -> Reply:
-        """Streams a plain completion, as `chat` does."""
+        """Stream a plain completion, as `chat` does."""
         return self.__ask("completions", {"prompt": prompt, **body_fields}, max_tokens, name)
 
     def __ask(
@@ -126,14 +127,14 @@ class LLMUser(User):
         # Time in Locust's own wait_time, or in other tasks, is not the generator's lag.
         back_to_back = self.__due_at and not self.__waits and len(self.tasks) == 1
         due_at = self.__due_at if back_to_back else max(self.__due_at, monotonic())
-        conversation = load.scripts[type(self).__name__].conversation()
+        conversation = load.generators[type(self).__name__].conversation()
         next_due_at = converse(conversation, due_at, self.__worker.load, self.__pause_s(load))
         self.__failures = 0 if next_due_at else self.__failures + 1
         self.__due_at = next_due_at or 0.0
 
     def __take_turn(self) -> CellLoad:
         if self.__failures:
-            gevent.sleep(back_off_s(self.__failures))
+            back_off(self.__failures)
         if self not in self.__worker.users:
             self.__worker.load().stagger.wait_for_turn()
             self.__worker.admit(self, self.greenlet)
@@ -147,5 +148,5 @@ class ProfileUser(LLMUser):
     """Plays whichever profile the sweep has come to."""
 
 
-def plays_profile(user_class: type[LLMUser]) -> bool:
-    return user_class.profile is not None or not user_class.tasks
+def described(user_class: type[LLMUser]) -> UserClass:
+    return UserClass(user_class.__name__, user_class.profile, bool(user_class.tasks))

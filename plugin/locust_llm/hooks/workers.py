@@ -17,7 +17,8 @@ from locust_llm.hooks.user import LLMUser
 from locust_llm.worker import protocol
 from locust_llm.worker.protocol import SetWorkload, StartCell, StopLoad, WorkerReport
 from locust_llm_core.errors import InputError
-from locust_llm_core.runfolder.writer import one_line
+from locust_llm_core.flags import flag
+from locust_llm_core.text import one_line
 from locust_llm_core.version import VERSION
 
 _CLOCK_ROUNDS = 4
@@ -39,7 +40,7 @@ class WorkerInfo:
 
 
 class Workers:
-    """In a single process, the one member is the process itself."""
+    """The master's WorkersLink, over Locust's messages. A single process is its own one member."""
 
     def __init__(self, environment: Environment) -> None:
         assert environment.runner
@@ -47,7 +48,7 @@ class Workers:
         self._master = self._runner if isinstance(self._runner, MasterRunner) else None
         self._epoch_s = time.time() - monotonic()
         self.members: dict[str, WorkerInfo] = {}
-        self.on_report: Callable[[WorkerReport], None] = lambda _: None
+        self._listeners: list[Callable[[WorkerReport], None]] = []
         self._cell = (0, 0)
         self._number = 0
         self._hellos: dict[str, tuple[float, dict[str, Any]]] = {}
@@ -58,15 +59,20 @@ class Workers:
         self._runner.register_message(protocol.REPORT, self._on_report)
 
     def now(self) -> float:
-        """The run's clock: Unix seconds that no clock step moves."""
         return self._epoch_s + monotonic()
 
-    def reset_clock(self) -> None:
-        self._epoch_s = time.time() - monotonic()
+    def wait(self) -> None:
+        gevent.sleep(protocol.REPORT_EVERY_S / 2)
+
+    def listen(self, listener: Callable[[WorkerReport], None]) -> None:
+        self._listeners.append(listener)
+
+    @property
+    def count(self) -> int:
+        return len(self.members)
 
     @property
     def reports(self) -> list[WorkerReport]:
-        """Each member's latest, or nothing until all have been heard."""
         reports = [member.report for member in self.members.values() if member.report]
         return reports if len(reports) == len(self.members) else []
 
@@ -88,8 +94,10 @@ class Workers:
         nodes = self._master.clients.values()
         return {node.id for node in nodes if node.state != STATE_MISSING} - self._refused
 
-    def sync(self, target: Target, connections: int) -> list[str]:
-        """Finds the members and their clocks. Returns why any worker was turned away."""
+    def sync(self, setup: SetWorkload, connections: int) -> list[str]:
+        if not self.members:  # a new run, perhaps hours after the last
+            self._epoch_s = time.time() - monotonic()
+        target = setup.target
         best: dict[str, tuple[float, float, dict[str, Any]]] = {}
         refusals = []
         for _ in range(_CLOCK_ROUNDS):
@@ -133,7 +141,6 @@ class Workers:
             self._runner.send_message(protocol.ORDER, protocol.encoded(own), node)
 
     def halt(self, grace_s: float = 0.0, *, last: bool = False) -> None:
-        """Returns once every worker's rows are in."""
         self._number += 1
         order = StopLoad(self._number, grace_s, last)
         self._runner.send_message(protocol.ORDER, protocol.encoded(order))
@@ -144,26 +151,29 @@ class Workers:
         )
 
     def release(self) -> None:
-        self.members, self.on_report = {}, lambda _: None
+        self.members, self._listeners = {}, []
 
     def set_users(self, users: int) -> None:
-        """Through Locust's own runner. Passing through zero, not stopping, keeps its UI calm."""
+        """Have Locust run this many. Passing through zero, not stopping, keeps its UI calm."""
         if self.present():
             self._runner.start(users, _AT_ONCE)
         if spawning := self._runner.spawning_greenlet:
             spawning.join()
 
     def trouble(self) -> str:
-        """What has happened to a worker since the cell began, if anything has."""
         present = self.present()
         for node, member in self.members.items():
             if member.trouble:
                 return f"{member.name} {member.trouble}."
             if node not in present or (self._master and monotonic() - member.heard_at > _ANSWER_S):
                 return f"{member.name} died or stalled."
-        for node in present - self.members.keys():
-            return f"{self._name(node)} joined in mid-cell."
+        if newcomers := present - self.members.keys():
+            return f"{self._name(min(newcomers))} joined in mid-cell."
         return ""
+
+    def faults(self) -> list[str]:
+        members = self.members.values()
+        return [f"{m.name} {m.report.fault}." for m in members if m.report and m.report.fault]
 
     def _on_hello_reply(self, msg: Any, **_: Any) -> None:
         if msg.data.get("number") == self._number:
@@ -186,7 +196,8 @@ class Workers:
                 member.trouble = f"stalled for {report.lag_ms / 1e3:.0f} s"
             else:
                 member.report = report
-        self.on_report(report)
+        for listener in self._listeners:
+            listener(report)
         self._halts[node] = report.halt_number
 
     def _await(self, nodes: set[str], answered: Callable[[str], bool], seconds: float) -> None:
@@ -229,5 +240,5 @@ def _check_open_files(member: WorkerInfo, limit: int, connections: int) -> None:
         raise InputError(
             f"{member.name} may open {limit:,} files, and this load needs {needed:,}. Raise the "
             f"hard limit (`ulimit -n {needed}` as root, or nofile in /etc/security/limits.conf), "
-            "add --processes, or lower --users or --max-in-flight."
+            f"add --processes, or lower {flag('users')} or {flag('max_in_flight')}."
         )

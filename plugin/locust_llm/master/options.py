@@ -1,155 +1,196 @@
-"""The options of a run, declared once for `locust-llm run`, `--llm-` flags and the web form."""
+"""The options of a run. The command line, `--llm-` flags, the web form and MCP derive from them."""
 
-import argparse
-import re
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from locust_llm.server.options import ServerOptions
+from locust_llm_core.errors import InputError
+from locust_llm_core.flags import flag
+from locust_llm_core.model.transformer import find_model
+from locust_llm_core.options import Options, as_text, option, whole_path
+from locust_llm_core.units import (
+    parse_count,
+    parse_lengths,
+    parse_positive,
+    parse_seconds,
+    split_values,
+)
+from locust_llm_reports.options import AdviceOptions
+
+MOST_USERS = 1_000_000
+DEFAULT_PROFILES = "classification,generation"
+DEFAULT_USERS = (1, 2, 4, 8, 16, 32, 64, 128)
+
+_load = partial(option, group="the load")
+_workers = partial(option, group="more cores", may_change_on_resume=True)
+_launch = partial(option, group="launching", may_change_on_resume=True)
 
 
-@dataclass(frozen=True)
-class Option:
-    name: str
-    metavar: str
-    help: str
-    repeatable: bool = False
-    # Without one, it is not in the web form: files and the key's variable must never be.
-    form_label: str = ""
-    may_change_on_resume: bool = False
-
-    @property
-    def flag(self) -> str:
-        return "--" + self.name.replace("_", "-")
+def parse_profiles(text: str, _: str = "") -> tuple[str, ...]:
+    """Split at commas, except at those inside the name of a file that exists."""
+    pieces, sources = text.split(","), []
+    while pieces:
+        runs = range(len(pieces), 1, -1)
+        size = next((n for n in runs if os.path.isfile(",".join(pieces[:n]))), 1)
+        sources.append(",".join(pieces[:size]).strip())
+        del pieces[:size]
+    return tuple(dict.fromkeys(source for source in sources if source))
 
 
-def _advice(name: str, metavar: str, text: str) -> Option:
-    return Option(name, metavar, text, may_change_on_resume=True)
+def _parse_users(text: str, what: str) -> tuple[int, ...] | Literal["auto"]:
+    if text.lower() == "auto":
+        return "auto"
+    return tuple(sorted({parse_count(n, what, high=MOST_USERS) for n in split_values(text, what)}))
 
 
-OPTIONS = (
-    Option(
-        "profile",
+def _parse_rates(text: str, what: str) -> tuple[float, ...]:
+    return tuple(sorted({parse_positive(n, what, high=1e6) for n in split_values(text, what)}))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions(Options):
+    """Which cells there are."""
+
+    profile: tuple[str, ...] = _load(
+        parse_profiles,
         "NAME_OR_FILE",
-        "a built-in or a YAML file; repeatable",
-        repeatable=True,
+        "a built-in or a YAML file",
+        unset=(),
+        joined_by=",",
         form_label="Profile",
-    ),
-    Option("model", "NAME", "default: the server's only model", form_label="Model"),
-    Option(
-        "users",
+    )
+    users: tuple[int, ...] | Literal["auto"] = _load(
+        _parse_users,
         "N,...",
         "levels of users to sweep, like 1,4,16, or auto to find the knee",
+        unset=(),
         form_label="Levels of users",
-    ),
-    Option(
-        "rate",
+    )
+    rate: tuple[float, ...] = _load(
+        _parse_rates,
         "R,...",
         "levels of requests (or conversations) per second to sweep, as an open loop",
+        unset=(),
         form_label="Requests per second",
-    ),
-    Option(
-        "input_tokens",
+    )
+    input_tokens: tuple[int, ...] = _load(
+        parse_lengths,
         "N,...",
-        "input lengths to sweep, in place of the profile's",
+        "input lengths to sweep",
+        unset=(),
+        unset_means="the profile's",
         form_label="Input tokens",
-    ),
-    Option(
-        "output_tokens", "N", "output length, in place of the profile's", form_label="Output tokens"
-    ),
-    Option(
-        "duration",
-        "TIME",
-        "each cell's window; default: until its interval is tight",
-        form_label="Time per level",
-    ),
-    Option(
-        "warmup",
-        "TIME",
-        "least time before each window; default: until steady",
-        form_label="Warm-up",
-    ),
-    Option(
-        "timeout",
-        "TIME",
-        "deadline for a whole request; default: 30m",
-        form_label="Request timeout",
-    ),
-    Option(
-        "slo",
-        "LIMITS",
-        "latency limits, like 'ttft_p95<1.2s,e2e_p99<30s'",
-        form_label="Latency limits",
-    ),
-    Option("label", "TEXT", "the run's name in reports; default: the model's", form_label="Label"),
-    Option("seed", "N", "fixes lengths and arrivals; default: 0"),
-    Option("out", "DIR", "the run folder; default: a new one under runs/"),
-    Option("transport", "NAME", "fast (default), or openai to go through a proxy"),
-    Option(
-        "max_in_flight",
-        "N",
-        "where an open loop stops adding load; default: 2048",
-    ),
-    _advice("api_key_env", "NAME", "the variable that holds the key; default: OPENAI_API_KEY"),
-    _advice("ca_file", "FILE", "a PEM file with the server's certificate authority"),
-    Option(
-        "metrics_url",
-        "URL",
-        "a replica's metrics; repeatable; default: the host's /metrics; none turns it off",
-        repeatable=True,
+    )
+    output_tokens: int | None = _load(
+        parse_count, "N", "output length", unset_means="the profile's", form_label="Output tokens"
+    )
+    seed: int = _load(
+        partial(parse_count, low=0, high=2**53), "N", "fixes lengths and arrivals", default="0"
+    )
+    label: str = option(
+        as_text,
+        "TEXT",
+        "the run's name in reports",
+        unset="",
+        unset_means="the model's name",
+        form_label="Label",
+    )
+    out: Path | None = option(
+        lambda text, _: Path(text).expanduser(),
+        "DIR",
+        "the run folder",
+        unset_means="a new one under runs/",
         may_change_on_resume=True,
-    ),
-    _advice("replicas", "N", "replicas behind the host; default: 1"),
-    _advice("target_rate", "R", "requests per second to size the fleet for"),
-    _advice("price_per_hour", "PRICE", "what one replica costs"),
-    _advice("hardware", "CHIPS", "one replica's chips, like v6e-2x2, for the roofline check"),
-    _advice("model_config", "NAME_OR_FILE", "the model's config.json, for the roofline check"),
-)
+    )
+
+    def check(self) -> None:
+        if self.users and self.rate:
+            raise InputError(
+                f"{flag('users')} and {flag('rate')} are two kinds of load. Give one of them."
+            )
 
 
-class Joined(argparse.Action):
-    """Repeats join into one text, which is the only form that Locust's web form can carry."""
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(AdviceOptions, LoadOptions, ServerOptions):
+    """What every front end can ask of a run."""
 
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: str | Sequence[Any] | None,
-        option_string: str | None = None,
-    ) -> None:
-        earlier = getattr(namespace, self.dest, "")
-        setattr(namespace, self.dest, f"{earlier},{values}" if earlier else values)
+    duration: float | None = _load(
+        parse_seconds,
+        "TIME",
+        "each cell's window",
+        unset_means="until the figures are tight",
+        form_label="Time per level",
+    )
+    warmup: float | None = _load(
+        partial(parse_seconds, zero=True),
+        "TIME",
+        "least time before each window",
+        unset_means="until steady",
+        form_label="Warm-up",
+    )
+    max_in_flight: int = _load(
+        partial(parse_count, high=MOST_USERS),
+        "N",
+        "where an open loop stops adding load",
+        default="2048",
+    )
+
+    def check(self) -> None:
+        super().check()
+        if self.model_config:
+            find_model(self.model_config, flag("model_config"))
+        self.check_hardware()
+
+    @property
+    def saved(self) -> dict[str, str]:
+        """The texts for run.json, with whole paths, so that any folder can resume or report it."""
+        saved = {name: text for name, text in self.typed.items() if name != "out"}
+        saved["host"] = self.host
+        if self.profile:
+            saved["profile"] = ",".join(map(whole_path, self.profile))
+        paths = [name for name in saved if self.declared()[name].is_path]
+        return saved | {name: whole_path(saved[name]) for name in paths}
+
+    @classmethod
+    def repeating_flags(cls, texts: Mapping[str, str], prefix: str = "") -> list[str]:
+        """Return the words that repeat a run in a new folder. Locust has a --host of its own."""
+        host = {name: text for name, text in texts.items() if name == "host"}
+        rest = {name: text for name, text in texts.items() if name not in ("host", "out")}
+        return [*cls.as_flags(host), *cls.as_flags(rest, prefix)]
 
 
-def add_options(parser: Any, *, to_locust: bool = False) -> None:
-    """Every value stays text until `parse_settings`, as values from the form skip argparse."""
-    for option in OPTIONS:
-        parser.add_argument(
-            option.flag.replace("--", "--llm-") if to_locust else option.flag,
-            action=Joined if option.repeatable else "store",
-            default="" if to_locust else None,
-            metavar=option.metavar,
-            help=option.help,
-            **({"include_in_web_ui": False} if to_locust else {}),  # we draw our own fields
-        )
+@dataclass(frozen=True, kw_only=True)
+class RunCommandOptions(RunOptions):
+    """What `locust-llm run` adds. The `locust` command has its own flags for workers."""
 
-
-def given_options(namespace: object, prefix: str = "") -> dict[str, str]:
-    values = {option.name: getattr(namespace, prefix + option.name, None) for option in OPTIONS}
-    values["host"] = getattr(namespace, "host", None)
-    return {name: text for name, value in values.items() if (text := str(value or "").strip())}
-
-
-def as_flags(options: Mapping[str, str], prefix: str = "") -> list[str]:
-    """The words that would repeat a run, in a new folder."""
-    words = []
-    for name, text in sorted(options.items(), key=lambda pair: pair[0] != "host"):
-        flag = f"--{'' if name == 'host' else prefix}{name.replace('_', '-')}"
-        if name != "out":
-            words += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
-    return words
-
-
-def with_prefix(message: str) -> str:
-    """The message, with our flags spelled as the `locust` command knows them."""
-    names = "|".join(option.flag[2:] for option in OPTIONS)
-    return re.sub(rf"(?<![\w-])--({names})(?![\w-])", r"--llm-\1", message)
+    processes: int = _workers(
+        partial(parse_count, high=256), "N", "worker processes to start on this machine", unset=0
+    )
+    expect_workers: int = _workers(
+        partial(parse_count, high=10_000),
+        "N",
+        "workers that are started elsewhere, with `locust-llm worker`",
+        unset=0,
+    )
+    expect_workers_max_wait: float = _workers(
+        parse_seconds, "TIME", "how long they may take to arrive", default="2m"
+    )
+    master_bind_host: str = _workers(
+        as_text, "ADDRESS", "where to listen for them", unset="*", unset_means="every address"
+    )
+    master_bind_port: int = _workers(
+        partial(parse_count, high=65535), "PORT", "the port to listen on", default="5557"
+    )
+    launch: str | None = _launch(
+        as_text, "COMMAND", "start this server first and stop it afterwards; no shell is used"
+    )
+    vary: str | None = _launch(
+        as_text, "NAME=A,B", "repeat for each value of {NAME} in the command, or of that variable"
+    )
+    launch_timeout: float = _launch(
+        parse_seconds, "TIME", "how long it may take to become healthy", default="1h"
+    )

@@ -1,17 +1,39 @@
-"""Which cells a run has: each subject, at each load level."""
+"""Which cells a run has: each curve, at each level of load."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
 
-from locust_llm.hooks.user import LLMUser, plays_profile
-from locust_llm.master.settings import Settings
+from locust_llm.master.options import DEFAULT_USERS, LoadOptions
 from locust_llm_core.errors import InputError
+from locust_llm_core.flags import flag
+from locust_llm_core.runfolder.keys import (
+    Axis,
+    Burst,
+    CellKey,
+    CurveKey,
+    Load,
+    Rate,
+    TraceRate,
+    Users,
+)
 from locust_llm_core.runfolder.records import CellRecord
 from locust_llm_core.workload.files.loading import load_workload
+from locust_llm_core.workload.profile import Profile
 from locust_llm_core.workload.workload import Workload
 
-DEFAULT_USERS = [1, 2, 4, 8, 16, 32, 64, 128]
+
+@dataclass(frozen=True)
+class UserClass:
+    """What the plan needs to know of a locustfile's LLMUser."""
+
+    name: str
+    profile: str | Path | Profile | None = None
+    has_tasks: bool = False
+
+    @property
+    def plays_profile(self) -> bool:
+        return self.profile is not None or not self.has_tasks
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,107 +42,116 @@ class CurveSpec:
 
     name: str
     workloads: dict[str, Workload]  # by user class
-    sole: Workload | None  # when every user plays the same, and nothing else
+    workload: Workload | None  # when every user plays this one, and nothing else
+    axis: Axis
+    loads: tuple[Load, ...]  # none when a search chooses them
+
+    @property
+    def key(self) -> CurveKey:
+        if self.workload is None:
+            return CurveKey(self.name, None, None, self.axis)
+        return CurveKey(
+            self.name, self.workload.input_tokens, self.workload.output_tokens, self.axis
+        )
 
     @property
     def finite(self) -> bool:
-        return self.sole is not None and self.sole.process in ("all_at_once", "trace")
+        return any(isinstance(load, Burst | TraceRate) for load in self.loads)
 
-    def axis(self, settings: Settings) -> Literal["users", "rate"]:
-        return "rate" if settings.rates or (self.sole and self.sole.trace) else "users"
+    def connections(self, load: Load, max_in_flight: int) -> int:
+        """Return the most requests that may be in flight."""
+        return max_in_flight if load.axis == "rate" else int(load.level)
 
-    def levels(self, settings: Settings, default_users: list[int]) -> Sequence[float]:
-        if self.axis(settings) == "rate":
-            return settings.rates or [round((self.sole and self.sole.trace_rate) or 1.0, 6)]
-        return [] if settings.users == "auto" else settings.users or default_users
-
-    def sockets(self, level: float, settings: Settings) -> int:
-        """The most requests that may be in flight."""
-        return settings.max_in_flight if self.axis(settings) == "rate" else int(level)
-
-    def record(self, level: float, settings: Settings) -> CellRecord:
-        by_rate = self.axis(settings) == "rate"
-        return CellRecord(
-            cell=0,
-            profile=self.name,
-            users=None if by_rate else int(level),
-            rate=level if by_rate else None,
-            input_tokens=self.sole.input_tokens if self.sole else None,
-            output_tokens=self.sole.output_tokens if self.sole else None,
-            slo=self.sole.slo if self.sole else None,
-            finite=self.finite,
-        )
+    def record(self, load: Load) -> CellRecord:
+        record = CellRecord.of(CellKey(self.key, load))
+        record.slo = self.workload.slo if self.workload else None
+        return record
 
 
-def same_cell(one: CellRecord, other: CellRecord) -> bool:
-    fields = ("profile", "users", "rate", "input_tokens")
-    return all(getattr(one, field) == getattr(other, field) for field in fields)
-
-
-def plan_curves(settings: Settings, user_classes: Sequence[type[LLMUser]]) -> list[CurveSpec]:
-    players = [user_class for user_class in user_classes if plays_profile(user_class)]
-    own_names = [user_class.__name__ for user_class in user_classes if user_class.tasks]
-    if not players and (settings.profiles or settings.input_tokens or settings.output_tokens):
+def plan_curves(
+    options: LoadOptions,
+    user_classes: Sequence[UserClass],
+    default_users: Sequence[int] = DEFAULT_USERS,
+) -> list[CurveSpec]:
+    players = [user_class for user_class in user_classes if user_class.plays_profile]
+    own_names = [user_class.name for user_class in user_classes if user_class.has_tasks]
+    if not players and (options.profile or options.input_tokens or options.output_tokens):
         raise InputError(
             "The locustfile's users run only their own tasks, so a profile or a length has "
             "nothing to change. Leave those options out."
         )
-    casts = [
-        dict.fromkeys([player.__name__ for player in players], load_workload(source))
-        for source in settings.profiles
-    ] or [{player.__name__: _own_workload(player) for player in players}]
+    assignments = [
+        dict.fromkeys([player.name for player in players], load_workload(source))
+        for source in options.profile
+    ] or [{player.name: _own_workload(player) for player in players}]
     curves = []
-    for cast in casts:
-        names = sorted({*(workload.name for workload in cast.values()), *own_names})
-        lengths: Sequence[int | None] = settings.input_tokens or [None]
+    for assigned in assignments:
+        names = sorted({*(workload.name for workload in assigned.values()), *own_names})
+        lengths: Sequence[int | None] = options.input_tokens or [None]
         for input_tokens in lengths:
             workloads = {
-                user_class: workload.with_lengths(input_tokens, settings.output_tokens)
-                for user_class, workload in cast.items()
+                user_class: workload.with_lengths(input_tokens, options.output_tokens)
+                for user_class, workload in assigned.items()
             }
-            sole = next(iter(workloads.values())) if len(names) == 1 and not own_names else None
-            curves.append(CurveSpec("+".join(names), workloads, sole))
-    if len({curve.name for curve in curves}) < len(casts):
-        raise InputError("--profile: two of the profiles have the same name. Rename one.")
-    for curve in curves:
-        _check_load(curve, settings)
+            only = next(iter(workloads.values())) if len(names) == 1 and not own_names else None
+            loads = _loads(only, options, default_users)
+            axis = loads[0].axis if loads else "users"
+            curves.append(CurveSpec("+".join(names), workloads, only, axis, loads))
+    if len({curve.name for curve in curves}) < len(assignments):
+        raise InputError(f"{flag('profile')}: two of the profiles have the same name. Rename one.")
     return curves
 
 
-def _own_workload(user_class: type[LLMUser]) -> Workload:
+def _own_workload(user_class: UserClass) -> Workload:
     if user_class.profile is None:
         raise InputError(
-            f"{user_class.__name__} has neither a profile nor a task. Set its `profile`, "
-            "or give --profile."
+            f"{user_class.name} has neither a profile nor a task. Set its `profile`, "
+            f"or give {flag('profile')}."
         )
     return load_workload(user_class.profile)
 
 
-def _check_load(curve: CurveSpec, settings: Settings) -> None:
-    process = curve.sole.process if curve.sole else None
-    if settings.rates and not process:
-        raise InputError("--rate plays one profile, which may be a mix. Name it with --profile.")
-    if settings.rates and process == "all_at_once":
-        raise InputError(f"--rate: {curve.name} sends all at once. Say how many with --users.")
-    if settings.users == "auto" and process == "all_at_once":
-        raise InputError(f"--users: {curve.name} sends all at once. Say how many, not auto.")
-    if settings.users and process == "trace":
-        raise InputError(f"--users: {curve.name} replays a trace. Scale it with --rate instead.")
+def _loads(
+    workload: Workload | None, options: LoadOptions, default_users: Sequence[int]
+) -> tuple[Load, ...]:
+    users, rate = flag("users"), flag("rate")
+    if workload and workload.process == "trace":
+        if options.users:
+            raise InputError(
+                f"{users}: {workload.name} replays a trace. Scale it with {rate} instead."
+            )
+        return tuple(map(TraceRate, options.rate or [round(workload.trace_rate or 1.0, 6)]))
+    if workload and workload.process == "all_at_once":
+        if options.rate:
+            raise InputError(
+                f"{rate}: {workload.name} sends all at once. Say how many with {users}."
+            )
+        if options.users == "auto":
+            raise InputError(f"{users}: {workload.name} sends all at once. Say how many, not auto.")
+        return tuple(map(Burst, options.users or default_users))
+    if options.rate and not workload:
+        raise InputError(
+            f"{rate} plays one profile, which may be a mix. Name it with {flag('profile')}."
+        )
+    if options.rate:
+        return tuple(map(Rate, options.rate))
+    return () if options.users == "auto" else tuple(map(Users, options.users or default_users))
 
 
 def within_context(curves: list[CurveSpec], limit: int | None) -> tuple[list[CurveSpec], list[str]]:
-    """The subjects that fit, and a note on each length that does not."""
+    """Return the curves that fit, and a note on each length that does not."""
     kept, notes = [], []
     for name in dict.fromkeys(curve.name for curve in curves):
         excesses = {s: _excess(s, limit) for s in curves if s.name == name}
         if all(excesses.values()):
             raise InputError(
                 f"{next(iter(excesses.values()))}, and servers cut the output without a word. "
-                "Lower --input-tokens or --output-tokens, or raise the server's --max-model-len."
+                f"Lower {flag('input_tokens')} or {flag('output_tokens')}, or raise the server's "
+                "--max-model-len."
             )
         kept += [curve for curve, excess in excesses.items() if not excess]
         notes += [
-            f"Skipped {curve.sole.input_tokens if curve.sole else 'some'} tokens in: {excess}."
+            f"Skipped {curve.key.input_tokens or 'some'} tokens in: {excess}."
             for curve, excess in excesses.items()
             if excess
         ]

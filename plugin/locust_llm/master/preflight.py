@@ -1,17 +1,17 @@
 """Preflight for a whole run: all that must be known, and true, before any load."""
 
 import contextlib
+import importlib.metadata
 import platform
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import locust
 from msgspec.structs import replace
 
 from locust_llm.client.target import Target
+from locust_llm.master.options import RunOptions
 from locust_llm.master.plan import CurveSpec, within_context
-from locust_llm.master.settings import Settings
 from locust_llm.server.discovery import Discovery
 from locust_llm.server.probes import Prober
 from locust_llm.worker.protocol import SetWorkload
@@ -30,11 +30,11 @@ class Preflight:
     info: RunInfo
 
 
-def prepare(settings: Settings, curves: Sequence[CurveSpec]) -> Preflight:
-    with contextlib.closing(Discovery(settings.target)) as discovery:
+def run_preflight(options: RunOptions, target: Target, curves: Sequence[CurveSpec]) -> Preflight:
+    with contextlib.closing(Discovery(target)) as discovery:
         server = discovery.describe_server()
         curves, notes = within_context(list(curves), server.context_tokens)
-        prober = Prober(replace(settings.target, model=server.model))
+        prober = Prober(replace(target, model=server.model))
         workloads = [workload for curve in curves for workload in curve.workloads.values()]
         calibrations = prober.calibrate(workloads, discovery)
     for workload, calibration in zip(workloads, calibrations, strict=True):
@@ -46,20 +46,20 @@ def prepare(settings: Settings, curves: Sequence[CurveSpec]) -> Preflight:
             prober.target,
             curve.workloads,
             {user_class: next(in_order) for user_class in curve.workloads},
-            settings.seed,
+            options.seed,
             run_key,
         )
         for curve in curves
     }
     distinct = {(w.name, w.input_tokens): w for w in workloads}.values()
     info = RunInfo(
-        label=settings.label or server.model,
-        seed=settings.seed,
-        options=settings.saved_options,
+        label=options.label or server.model,
+        seed=options.seed,
+        options=options.saved,
         profiles=[workload.describe() for workload in distinct],
         versions={
             "locust-llm": VERSION,
-            "locust": locust.__version__,
+            "locust": importlib.metadata.version("locust"),
             "python": platform.python_version(),
         },
         server=server,
@@ -70,7 +70,7 @@ def prepare(settings: Settings, curves: Sequence[CurveSpec]) -> Preflight:
 
 
 def _any_request(prober: Prober) -> Request:
-    """For users that run only their own tasks, which may use either endpoint."""
+    """Find a probe for users that run only their own tasks, which may use either endpoint."""
     body = {"messages": [user_message("")]}
     request = Request(profile="", body=body, max_tokens=1, ignore_eos=False)
     try:

@@ -10,8 +10,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from locust_llm.analysis.questions import AttemptRows
 from locust_llm.worker.protocol import SLOT_S, WorkerReport
 from locust_llm_core.errors import InputError
+from locust_llm_core.flags import flag
 from locust_llm_core.runfolder.records import RUN_FILE, CellRecord, RunInfo, write_run_info
 from locust_llm_core.runfolder.server_samples import ServerSample, append_server_samples
 from locust_llm_core.runfolder.writer import REQUESTS_FILE, append_itl, append_requests
@@ -24,8 +26,8 @@ def _holds_results(folder: Path) -> bool:
 def refuse_used_folder(folder: Path | None) -> None:
     if folder and _holds_results(folder):
         raise InputError(
-            f"--out: {folder} holds an earlier run, which is never overwritten. Name another "
-            "folder, or carry that run on with `locust-llm run --resume`."
+            f"{flag('out')}: {folder} holds an earlier run, which is never overwritten. Name "
+            "another folder, or carry that run on with `locust-llm run --resume`."
         )
 
 
@@ -47,7 +49,7 @@ class Recorder:
     def __init__(self, folder: Path, info: RunInfo) -> None:
         self.folder, self.info = folder, info
         self.write_error = ""
-        self.first_byte = 0  # of the current attempt's rows
+        self._first_byte = 0  # of the current attempt's rows
         self._records = {(record.cell, record.attempt): record for record in info.cells}
         self._gaps: defaultdict[tuple[int, str], Counter[int]] = defaultdict(Counter)
         try:
@@ -57,7 +59,7 @@ class Recorder:
             append_requests(folder, [])
         except OSError as error:
             raise InputError(
-                f"--out: cannot write to {folder}: {error.strerror}. Name another folder."
+                f"{flag('out')}: cannot write to {folder}: {error.strerror}. Name another folder."
             ) from None
 
     def close(self) -> None:
@@ -70,12 +72,24 @@ class Recorder:
             write_run_info(self.folder, self.info)
 
     def begin(self, record: CellRecord) -> None:
-        self.info.cells.append(record)
+        """Number a new attempt, and add it to the run."""
+        earlier = self.info.cells
+        tries = [other for other in earlier if other.key == record.key]
+        record.cell = tries[0].cell if tries else max((r.cell for r in earlier), default=0) + 1
+        record.attempt = len(tries) + 1
+        earlier.append(record)
         self._records[record.cell, record.attempt] = record
         self._gaps.clear()
         with self._writing():
-            self.first_byte = (self.folder / REQUESTS_FILE).stat().st_size
+            self._first_byte = (self.folder / REQUESTS_FILE).stat().st_size
         self.save()
+
+    def rows_of(self, latest: CellRecord) -> AttemptRows:
+        return AttemptRows(str(self.folder), self._first_byte, latest.cell, latest.attempt)
+
+    def dataset_rows_used(self, profile: str) -> int:
+        own = [record for record in self.info.cells if record.profile == profile]
+        return max((record.dataset_rows_used for record in own), default=0)
 
     def take(self, report: WorkerReport) -> None:
         if report.rows:
@@ -83,8 +97,10 @@ class Recorder:
                 append_requests(self.folder, report.rows)
         for row in report.rows:
             if record := self._records.get((row.cell, row.attempt)):
-                record.rows += not self.write_error
-                record.resent += row.resent
+                if not self.write_error:
+                    record.rows += 1
+                if row.resent:
+                    record.resent += 1
         for slot, profile, counts in report.gaps:
             self._gaps[slot, profile].update(counts)
 
@@ -94,13 +110,13 @@ class Recorder:
                 append_server_samples(self.folder, samples)
 
     def fold_gaps(self, start: float, end: float) -> None:
-        """Merges the slots that are sure to be in the window, so that memory stays flat."""
+        """Merge the slots that are sure to be in the window, so that memory stays flat."""
         first, last = int(start // SLOT_S), int(end // SLOT_S)
         for slot, profile in [key for key in self._gaps if first < key[0] < last]:
             self._gaps[first, profile].update(self._gaps.pop((slot, profile)))
 
     def finish(self, record: CellRecord, start: float, end: float) -> None:
-        """Of two attempts at one cell, a sound one wins, then the longer."""
+        """Close an attempt. Of two at one cell, a sound one wins, and then the longer."""
         histograms: defaultdict[str, Counter[int]] = defaultdict(Counter)
         for (slot, profile), counts in self._gaps.items():
             if start // SLOT_S <= slot < end / SLOT_S:
@@ -137,7 +153,9 @@ def _lock(folder: Path) -> int | None:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         os.close(descriptor)
-        raise InputError(f"--out: another run is writing to {folder}. Wait for it.") from None
+        raise InputError(
+            f"{flag('out')}: another run is writing to {folder}. Wait for it."
+        ) from None
     except OSError:
         pass  # some network file systems have no locks
     return descriptor

@@ -1,77 +1,75 @@
 """One run from preflight to report. However it ends, what was measured is saved."""
 
-import contextlib
-import math
 import shlex
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TextIO
+from typing import Literal
 
 import gevent
 from gevent.event import Event
-from locust.env import Environment
 
 from locust_llm.analysis.process import AnalysisProcess
-from locust_llm.hooks.workers import Workers
-from locust_llm.master.plan import DEFAULT_USERS, CurveSpec
-from locust_llm.master.preflight import Preflight, prepare
+from locust_llm.analysis.questions import WriteReport, WrittenReport
+from locust_llm.client.target import Target
+from locust_llm.master.links import AnalysisLink, OutputLink, WorkersLink
+from locust_llm.master.manual import ManualLoad
+from locust_llm.master.options import RunOptions
+from locust_llm.master.plan import CurveSpec
+from locust_llm.master.preflight import Preflight, run_preflight
 from locust_llm.master.recorder import Recorder, unused_folder
 from locust_llm.master.resume import carry_on
-from locust_llm.master.scraping import Scraping
-from locust_llm.master.settings import Settings
+from locust_llm.master.runner import Attempt, CellRunner
 from locust_llm.master.sweep import Sweep
-from locust_llm.server.liveness import RunError
-from locust_llm.worker.protocol import REPORT_EVERY_S, WorkerReport
-from locust_llm_core.errors import InputError
-from locust_llm_core.runfolder.records import RunInfo
-
-_LONGEST_OVERTIME_S = 120.0
+from locust_llm.server.checks import ServerChecks
+from locust_llm.server.scraping import Scraping
+from locust_llm_core.errors import InputError, RunError
+from locust_llm_core.runfolder.records import STOPPED, RunInfo
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class RunSpec:
-    settings: Settings
+    options: RunOptions
+    target: Target
     curves: list[CurveSpec]
     command: list[str]
-    default_users: list[int] = field(default_factory=lambda: DEFAULT_USERS)
-    hold: bool = False  # Locust sets the users, and says when to stop
+    resumable: bool = True
+    manual: bool = False  # Locust sets the users, and says when to stop
     run_time_s: float | None = None  # Locust's own limit
+    stop_timeout_s: float = 0.0  # how long open requests may go on after the last cell
     earlier: RunInfo | None = None  # the run to carry on
-    before_load: Callable[[], None] = lambda: None  # after preflight: waits for workers
-    exit_message: Callable[[], str | None] = lambda: None
+    await_workers: Callable[[], None] = lambda: None
+    exit_message: Callable[[], str | None] = lambda: None  # of a server that we launched
 
 
 class Run:
-    def __init__(
-        self, spec: RunSpec, environment: Environment, workers: Workers, output: TextIO
-    ) -> None:
-        self.spec, self.workers, self._environment, self._output = (
-            spec,
-            workers,
-            environment,
-            output,
-        )
-        self.say: Callable[[str], None] = self._print
-        self.watchers: list[Callable[[WorkerReport], None]] = []
+    def __init__(self, spec: RunSpec, workers: WorkersLink, output: OutputLink) -> None:
+        self.spec, self.workers, self._output = spec, workers, output
         self.stage: Literal["preflight", "load", "report", "over"] = "preflight"
         self.error = ""
         self.exit_code = 0
-        self.recorder: Recorder | None = None
-        self.sweep: Sweep | None = None
+        # These three exist once preflight has passed.
+        self.runner: CellRunner | None = None
+        self.cells: Sweep | ManualLoad | None = None
         self.scraping: Scraping | None = None
-        self._analysis = AnalysisProcess(output)
-        self._work = gevent.Greenlet(self._work_through)
+        self._analysis = AnalysisProcess()
+        self._work = gevent.Greenlet(self._measure)
         self._state: Literal["finished", "interrupted", "failed"] = "interrupted"
         self._trouble_at_stop = ""
         self._over = Event()
 
     @property
-    def folder(self) -> Path | None:
-        return self.recorder.folder if self.recorder else None
+    def recorder(self) -> Recorder | None:
+        return self.runner.recorder if self.runner else None
+
+    @property
+    def attempt(self) -> Attempt | None:
+        """The attempt that is running now."""
+        latest = self.runner.attempt if self.runner and self.stage == "load" else None
+        return latest if latest and latest.record.state == "running" else None
 
     def run(self) -> None:
-        """Blocks until the run is over. `exit_code` and `error` then say how it went."""
+        """Block until the run is over. `exit_code` and `error` then say how it went."""
         try:
             self._work.start()
             self._work.join()
@@ -83,7 +81,7 @@ class Run:
 
     def interrupt(self) -> None:
         if not self._work.dead:
-            self._trouble_at_stop = self.workers.trouble() if self.sweep else ""
+            self._trouble_at_stop = self.workers.trouble() if self.runner else ""
             self._work.kill(block=False)
 
     def stop(self) -> None:
@@ -91,101 +89,90 @@ class Run:
         self._over.wait()
 
     def let_the_window_fill(self) -> None:
-        """Locust's time is up. With slow requests, stopping now would leave little or nothing."""
-        attempt, now = self.sweep and self.sweep.attempt, self.workers.now()
-        if not (self.spec.hold and attempt and attempt.start) or self._work.dead:
+        """Hold the load past Locust's time if, with slow requests, little would be kept."""
+        attempt, now = self.attempt, self.workers.now()
+        if not (attempt and isinstance(self.cells, ManualLoad)):
             return
-        if attempt.settled_at < (attempt.start + now) / 2:
-            self.say("Time is up. The load is held until the requests begun by now have ended.")
-            while attempt.settled_at < now and self.workers.now() < now + _LONGEST_OVERTIME_S:
-                self._work.join(REPORT_EVERY_S)
+        if latest := self.cells.overtime_until():
+            self._output.say(
+                "Time is up. The load is held until the requests begun by now have ended."
+            )
+            while attempt.phases.settled_at < now and self.workers.now() < latest:
+                self.workers.wait()
                 if self._work.dead:
                     return
 
-    def _print(self, text: str) -> None:
-        encoding = self._output.encoding or "utf-8"
-        with contextlib.suppress(OSError):  # a lost terminal must not end hours of measuring
-            print(text.encode(encoding, "replace").decode(encoding), file=self._output, flush=True)
-
-    def _work_through(self) -> None:
+    def _measure(self) -> None:
         spec = self.spec
         try:
-            preflight = prepare(spec.settings, spec.curves)
-            spec.before_load()
-            sweep = self._open(preflight)
-            if spec.hold:
-                sweep.follow_locust(spec.run_time_s / 3 if spec.run_time_s else math.inf)
-            sweep.run_plan(spec.default_users)
+            preflight = run_preflight(spec.options, spec.target, spec.curves)
+            spec.await_workers()
+            self.runner = runner = self._open(preflight)
+            if spec.manual:
+                self.cells = ManualLoad(runner, spec.options, spec.run_time_s)
+            else:
+                self.cells = Sweep(runner, spec.options)
+            self.cells.run()
             self._state = "finished"
         except (InputError, RunError) as error:
-            self.error, self._state = spec.exit_message() or str(error), "failed"
-            self.exit_code = 2 if isinstance(error, InputError) else 3
+            self._fail(spec.exit_message() or str(error), 2 if isinstance(error, InputError) else 3)
 
-    def _open(self, preflight: Preflight) -> Sweep:
-        spec, settings, workers, info = (
-            self.spec,
-            self.spec.settings,
-            self.workers,
-            preflight.info,
-        )
-        workers.reset_clock()
-        levels = [(s, n) for s in preflight.setups for n in s.levels(settings, spec.default_users)]
-        sockets = max((curve.sockets(level, settings) for curve, level in levels), default=1)
-        if refusals := workers.sync(preflight.target, sockets):
+    def _fail(self, error: str, exit_code: int) -> None:
+        self.error, self.exit_code, self._state = error, exit_code, "failed"
+
+    def _open(self, preflight: Preflight) -> CellRunner:
+        spec, options, workers, info = self.spec, self.spec.options, self.workers, preflight.info
+        setups, most = preflight.setups, options.max_in_flight
+        connections = (curve.connections(load, most) for curve in setups for load in curve.loads)
+        if refusals := workers.sync(next(iter(setups.values())), max(connections, default=1)):
             raise InputError(" ".join(refusals))
-        info.started_at, info.command = workers.now(), spec.command
-        if spec.hold:
+        info.started_at, info.command, info.resumable = workers.now(), spec.command, spec.resumable
+        if spec.manual:
             info.options["hold"] = True
         notes = list(info.notes)
-        if spec.earlier and settings.out:
-            recorder = Recorder(settings.out, carry_on(spec.earlier, info))
+        if spec.earlier and options.out:
+            recorder = Recorder(options.out, carry_on(spec.earlier, info))
         else:
-            recorder = Recorder(unused_folder(settings.out, info.label), info)
-        self.recorder, self.scraping = recorder, Scraping(settings, recorder, workers.now)
-        self.sweep = sweep = Sweep(
-            settings, preflight, workers, recorder, self._analysis, self.say, spec.exit_message
+            recorder = Recorder(unused_folder(options.out, info.label), info)
+        self.scraping = Scraping(
+            options, spec.target, _scrape_every_s(options, info), recorder.take_samples, workers.now
         )
-        self.watchers.insert(0, sweep.take)
-        workers.on_report, self.stage = self._take, "load"
+        self.stage = "load"
         for sentence in (_opening(recorder), *notes):
-            self.say(sentence)
-        return sweep
-
-    def _take(self, report: WorkerReport) -> None:
-        for watcher in self.watchers:
-            watcher(report)
+            self._output.say(sentence)
+        checks = ServerChecks(preflight.target, preflight.probe, spec.exit_message)
+        return CellRunner(setups, most, recorder, workers, self._analysis, checks, self._output.say)
 
     def _wrap_up(self) -> None:
         self.stage = "report"
-        self.workers.halt(self._environment.stop_timeout or 0.0, last=True)
+        self.workers.halt(self.spec.stop_timeout_s, last=True)
         if self._work.exception:  # gevent has printed it
-            self.error, self._state = f"A fault of ours: {self._work.exception!r}", "failed"
-            self.exit_code = 3
+            self._fail(f"This is a bug in locust-llm: {self._work.exception!r}", 3)
         elif self._trouble_at_stop and not self.workers.present():
-            self.error, self._state = f"{self._trouble_at_stop} No worker is left.", "failed"
-            self.exit_code = 3
-        if self.recorder and self.sweep and self.scraping:
-            if self.spec.hold:
-                self.sweep.keep_what_was_held(self._trouble_at_stop)
+            self._fail(f"{self._trouble_at_stop} No worker is left.", 3)
+        if self.recorder and self.scraping:
+            if isinstance(self.cells, ManualLoad):
+                self.cells.keep_what_was_held(self._trouble_at_stop)
             self._close(self.recorder, self.scraping.close())
             self._report(self.recorder)
         self.workers.release()
 
     def _close(self, recorder: Recorder, notes: list[str]) -> None:
         info = recorder.info
-        held_to_the_end = self.spec.hold and self._state == "interrupted"
+        held_to_the_end = self.spec.manual and self._state == "interrupted"
         info.state = "finished" if held_to_the_end else self._state
         for record in info.cells:
             if record.state == "running":
                 record.state = "abandoned"
         if held_to_the_end and not info.finished_cells:
             notes.append(
-                "The test ended before its warm-up did, so there is no cell. Run it for at least "
-                "four times as long as one request takes, after all users have started, which "
-                "a higher spawn rate (-r) hastens."
+                "The test ended before its warm-up did, so there is no cell. Once all users have "
+                "started, run it for at least four times as long as one request takes. A higher "
+                "spawn rate (-r) starts them sooner."
             )
         if self.error:
-            notes.append(f"Stopped: {self.error}")
+            info.stop_note = STOPPED + self.error
+            notes.append(info.stop_note)
         info.notes += [note for note in notes if note not in info.notes]
         recorder.close()
         if recorder.write_error and not self.error:
@@ -193,18 +180,37 @@ class Run:
 
     def _report(self, recorder: Recorder) -> None:
         try:
-            exit_code = self._analysis.report([recorder.folder], recorder.folder)
+            exit_code = report(self._analysis, [recorder.folder], recorder.folder, self._output)
         except RunError as error:
             again = shlex.join(["locust-llm", "report", str(recorder.folder)])
             self.error = f"{self.error} No report was written: {error} Then run: {again}".strip()
             exit_code = 3
-        if recorder.info.finished_cells or not self.spec.hold:
+        if recorder.info.finished_cells or not self.spec.manual:
             self.exit_code = self.exit_code or exit_code
+
+
+def report(analysis: AnalysisLink, folders: Sequence[Path], out: Path, output: OutputLink) -> int:
+    """Write and print a report, and return its exit code."""
+    question = WriteReport(list(map(str, folders)), str(out), output.screen)
+    written = analysis.ask(question, WrittenReport)
+    output.say(written.text)
+    return written.exit_code
+
+
+def _scrape_every_s(options: RunOptions, info: RunInfo) -> float:
+    """Return about a second, or less where a window would hold too few samples for a diagnosis."""
+    every_s = 1.0 / max(1.0, info.server.time_scale)
+    if options.duration:
+        every_s = min(every_s, options.duration / 10)
+    return max(0.25, every_s)
 
 
 def _opening(recorder: Recorder) -> str:
     server = recorder.info.server
-    speed = f", with time running {server.time_scale:g} times faster" * (server.time_scale != 1)
-    simulated = f" (simulated{speed})" * server.simulated
+    where = server.host
+    if server.time_scale != 1:
+        where += f" (simulated, with time running {server.time_scale:g} times faster)"
+    elif server.simulated:
+        where += " (simulated)"
     model = server.model if server.model.isprintable() else ascii(server.model)
-    return f"Measuring {model} at {server.host}{simulated}. Saving to {recorder.folder}"
+    return f"Measuring {model} at {where}. Saving to {recorder.folder}"

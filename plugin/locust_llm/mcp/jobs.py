@@ -14,6 +14,8 @@ from pathlib import Path
 import anyio
 
 from locust_llm_core.errors import InputError
+from locust_llm_core.flags import command_line_flag
+from locust_llm_core.runfolder.keys import describe_load
 from locust_llm_core.runfolder.records import CellRecord, read_run_info
 
 Progress = Callable[[float, float | None, str], Awaitable[None]]
@@ -52,7 +54,7 @@ class Jobs:
             if value is not None:
                 # Without the space, the lengths 64 and 512 would read as 64,512.
                 text = ", ".join(map(str, value)) if isinstance(value, list) else value
-                words.append(f"--{name.replace('_', '-')}={text}")
+                words.append(f"{command_line_flag(name)}={text}")
         words += ["--", *paths] if paths else []
         failure = None
         async with anyio.create_task_group() as tasks:
@@ -70,7 +72,7 @@ class Jobs:
 
 async def _run(words: list[str], folder: Path) -> Outcome:
     child = await anyio.open_process(
-        [sys.executable, "-P", "-m", "locust_llm.mcp.child", *words],
+        [sys.executable, "-P", "-m", "locust_llm.child", *words],
         stdout=subprocess.DEVNULL,
         env={**os.environ, "PYTHONIOENCODING": "utf-8"},
     )
@@ -109,11 +111,9 @@ def _describe(records: list[CellRecord]) -> str:
     if not records:
         return "Preparing"
     record = records[-1]
-    users = f"{record.users} user" + "s" * (record.users != 1)
-    load = f"{record.rate:g} requests/s" if record.users is None else users
-    length = f", {record.input_tokens} tokens in" * bool(record.input_tokens)
     verb = "Measuring" if record.state == "running" else "Measured"
-    return f"{verb} {record.profile} at {load}{length}"
+    doing = f"{verb} {record.profile} at {describe_load(record.key.load)}"
+    return f"{doing}, {record.input_tokens} tokens in" if record.input_tokens else doing
 
 
 def _cells(folder: Path) -> list[CellRecord]:

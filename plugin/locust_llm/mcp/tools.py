@@ -8,26 +8,33 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
+from locust_llm.master.options import RunOptions
 from locust_llm.mcp.jobs import Jobs
 from locust_llm.mcp.results import Findings, findings_of
 from locust_llm_core.errors import InputError, did_you_mean
 from locust_llm_core.version import VERSION
 from locust_llm_core.workload.files.loading import builtin_purposes, load_workload
 from locust_llm_core.workload.preview import preview
+from locust_llm_reports.options import ReportOptions
 
-Host = Annotated[str, Field(description="An OpenAI-compatible server, like http://localhost:8000")]
-Model = Annotated[str | None, Field(description="Default: the server's only model")]
-Label = Annotated[str | None, Field(description="The run's name in reports. Default: the model's")]
+_OPTIONS = ReportOptions.declared() | RunOptions.declared()
+
+
+def _described(name: str) -> Any:
+    return Field(description=_OPTIONS[name].help)
+
+
+Host = Annotated[str, _described("host")]
+Model = Annotated[str | None, _described("model")]
+Label = Annotated[str | None, _described("label")]
+Duration = Annotated[float | str | None, _described("duration")]
+Slo = Annotated[str | None, _described("slo")]
+TargetRate = Annotated[float | None, _described("target_rate")]
+Price = Annotated[float | None, _described("price_per_hour")]
+Baseline = Annotated[str | None, _described("baseline")]
 Counts = Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=1, max_length=100)]
 Rates = Annotated[list[float], Field(min_length=1, max_length=100)]
 Texts = Annotated[list[Annotated[str, Field(min_length=1)]], Field(min_length=1, max_length=100)]
-Duration = Annotated[
-    float | str | None,
-    Field(description="Each cell's window, in seconds or like 2m30s. Default: until it is precise"),
-]
-Slo = Annotated[str | None, Field(description="Latency limits, like ttft_p95<1.2s,e2e_p99<30s")]
-TargetRate = Annotated[float | None, Field(description="Requests per second to size replicas for")]
-Price = Annotated[float | None, Field(description="What one replica costs an hour")]
 
 _INSTRUCTIONS = (
     "Measures how an LLM server scales with load. Runs take minutes and saturate the server, so "
@@ -126,7 +133,7 @@ def build_server(root: Path) -> MCPServer[None]:
         ctx: Context[None, Any],
         runs: Texts,
         slo: Slo = None,
-        baseline: Annotated[str | None, Field(description="The label to compare with")] = None,
+        baseline: Baseline = None,
         target_rate: TargetRate = None,
         price_per_hour: Price = None,
     ) -> Findings:

@@ -16,6 +16,7 @@ from locust_llm.client.frames import message_in
 from locust_llm.client.sdk import causes, sdk_client
 from locust_llm.client.target import Target
 from locust_llm_core.errors import InputError, did_you_mean
+from locust_llm_core.flags import flag
 from locust_llm_core.runfolder.records import ServerRecord
 
 _PATIENCE_S = 10
@@ -81,7 +82,8 @@ class Discovery:
             said = safe_message(message_in(error.response.content), self._target.api_key)
             raise InputError(
                 f"{self._target.host}/v1/models answered HTTP {error.status_code} ({said}). "
-                "Check --host and that the server is ready, or name the model with --model."
+                f"Check {flag('host')} and that the server is ready, or name the model "
+                f"with {flag('model')}."
             ) from None
         entries = listed if isinstance(listed, list) else []
         return [entry for entry in entries if isinstance(_field(entry, "id"), str)]
@@ -92,15 +94,19 @@ class Discovery:
         if wanted in by_name or (wanted and not models):
             return by_name.get(wanted, {"id": wanted})
         if not models:
-            raise InputError(f"{host}/v1/models lists no model. Check --host, or give --model.")
+            raise InputError(
+                f"{host}/v1/models lists no model. Check {flag('host')}, or give {flag('model')}."
+            )
         if not wanted and len(by_name) == 1:
             return models[0]
         names = [safe_message(name, self._target.api_key) for name in by_name]
         known = ", ".join(names[:_MODELS_SHOWN]) + (", ..." if len(names) > _MODELS_SHOWN else "")
         if not wanted:
-            raise InputError(f"{host} serves several models: {known}. Choose one with --model.")
+            raise InputError(
+                f"{host} serves several models: {known}. Choose one with {flag('model')}."
+            )
         raise InputError(
-            f"--model: {host} does not serve {wanted!r}.{did_you_mean(wanted, names)} "
+            f"{flag('model')}: {host} does not serve {wanted!r}.{did_you_mean(wanted, names)} "
             f"It serves: {known}"
         )
 
@@ -136,14 +142,17 @@ def _unreachable(target: Target, error: Exception) -> InputError:
         if isinstance(cause, ssl.SSLCertVerificationError):
             return InputError(
                 f"The certificate of {target.host} is not trusted: {cause.verify_message}. "
-                "Give its authority's PEM file with --ca-file, and use the name that it is for."
+                f"Give its authority's PEM file with {flag('ca_file')}, and use the name that it "
+                "is for."
             )
     silent = any(isinstance(cause, InputError) for cause in chain)
     reason = f"no answer in {_PATIENCE_S} s" if silent else safe_message(str(chain[-1]), "")
     proxied = any(os.environ.get(name) for name in ("https_proxy", "HTTPS_PROXY", "http_proxy"))
-    hint = " Only --transport openai uses a proxy." * (proxied and target.transport == "fast")
+    hint = f" Only {flag('transport')} openai uses a proxy." * (
+        proxied and target.transport == "fast"
+    )
     return InputError(
-        f"Cannot reach {target.host}: {reason}. Check --host, http or https, and that the "
+        f"Cannot reach {target.host}: {reason}. Check {flag('host')}, http or https, and that the "
         f"server is running.{hint}"
     )
 
@@ -157,7 +166,7 @@ def key_error(target: Target, http_status: int) -> InputError:
     problem = "refused the API key" if target.api_key else "wants an API key"
     return InputError(
         f"{target.host} {problem} (HTTP {http_status}). Put the key in {target.api_key_env}, "
-        "or name another variable with --api-key-env."
+        f"or name another variable with {flag('api_key_env')}."
     )
 
 

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from locust_llm.server.variants import Variant, hide, redacted, secrets_in, variants
 from locust_llm_core.errors import InputError
-from locust_llm_core.runfolder.writer import one_line
+from locust_llm_core.text import one_line
 
 __all__ = ["LaunchedServer", "Variant", "launched", "redacted", "variants"]
 

@@ -14,6 +14,7 @@ from locust_llm.client.pool import Pool
 from locust_llm.client.target import Target
 from locust_llm.server.discovery import Discovery, key_error
 from locust_llm_core.errors import InputError
+from locust_llm_core.flags import flag
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.workload.prompts import CANDIDATE_WORDS, LEAD_WORD, Calibration, probe_request
 from locust_llm_core.workload.request import Request
@@ -90,7 +91,7 @@ class Prober:
             if row.status == "timeout" or row.http_status in (400, 404, 405, 422):
                 break
             gevent.sleep(0.1 * attempt)
-        fix = "Check the server's log, --host and --model."
+        fix = f"Check the server's log, {flag('host')} and {flag('model')}."
         if request.endpoint == "chat" and row.http_status in (400, 404):
             fix += " For a model with no chat template, use a profile with `endpoint: completions`."
         raise InputError(

@@ -15,7 +15,7 @@ from locust_llm.simulator import openai_format
 from locust_llm.simulator.engine import Engine
 from locust_llm.simulator.metrics_page import MetricsPage
 from locust_llm_core.model.prefix_cache import block_hashes
-from locust_llm_core.model.scheduler import Job
+from locust_llm_core.model.server import Job
 from locust_llm_core.version import VERSION
 
 _LARGEST_BODY_BYTES = 32 * 2**20

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from locust_llm.simulator.metrics_page import MetricsPage
 from locust_llm_core.model.accelerator import Accelerator
 from locust_llm_core.model.buckets import padded
-from locust_llm_core.model.scheduler import Job, Scheduler, Step
+from locust_llm_core.model.scheduler import Scheduler, Step
+from locust_llm_core.model.server import Job
 
 # Past this rate, frames carry several tokens. A reply's first and last are never held back.
 _FRAMES_PER_S, _SCALED_FRAMES_PER_S = 8000, 2000

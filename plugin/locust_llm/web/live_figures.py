@@ -7,6 +7,7 @@ from collections.abc import Callable
 import gevent
 import msgspec
 
+from locust_llm.hooks.workers import Workers
 from locust_llm.master.run import Run
 from locust_llm.web.live_statistics import Figures, Rates, percentile
 from locust_llm.worker.protocol import WorkerReport
@@ -22,8 +23,8 @@ _PERCENTILES = (50, 95, 99)
 
 
 class LiveFigures:
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, workers: Workers) -> None:
+        self.run, self._workers = run, workers
         self.sample_count = self.requests = 0
         self.failures: Counter[str] = Counter()
         self.last_errors: dict[str, str] = {}  # by status
@@ -34,7 +35,7 @@ class LiveFigures:
         self._tokens = self._frames = 0
         self._lag_ms = 0.0
         self._cpu_shares: list[float] = []
-        run.watchers.append(self._take)
+        workers.listen(self._take)
         gevent.spawn(self._sample_on)
 
     def samples_after(self, count: int) -> list[msgspec.Raw]:
@@ -67,9 +68,9 @@ class LiveFigures:
             gevent.sleep(_EVERY_S)
 
     def _latencies(self, now: float) -> Figures:
-        """Of this cell's last seconds, or of its last hundred requests if those are more."""
-        recent, sweep = self._recent, self.run.sweep
-        began_at = sweep.attempt.record.started_at if sweep and sweep.attempt else now
+        """Return those of this cell's last seconds, or of its last hundred requests if more."""
+        recent, attempt = self._recent, self.run.attempt
+        began_at = attempt.record.started_at if attempt else now
         while (
             len(recent) > _FEWEST_ROWS
             and recent[0].sent_at + recent[0].open_ms / 1e3 < now - _RECENT_S
@@ -84,9 +85,8 @@ class LiveFigures:
         return figures
 
     def _load(self) -> Figures:
-        workers, sweep = self.run.workers, self.run.sweep
-        running = sweep and sweep.attempt and sweep.attempt.record.state == "running"
-        if not (running and (reports := workers.reports)):
+        workers = self._workers
+        if not (self.run.attempt and (reports := workers.reports)):
             return {}
         self._ours.read(
             {

@@ -4,7 +4,7 @@ import functools
 import secrets
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
@@ -12,17 +12,15 @@ from flask import Blueprint, Response, jsonify, make_response, request, send_fil
 from locust import argument_parser
 from locust.runners import STATE_INIT, STATE_STOPPED
 
+from locust_llm.hooks.events import LocustHooks
+from locust_llm.master.options import MOST_USERS
 from locust_llm.master.recorder import folder_name
-from locust_llm.master.settings import MOST_USERS
 from locust_llm.web.archive import zipped
-from locust_llm.web.form import Form, in_form_words
+from locust_llm.web.form import Form
 from locust_llm.web.live_figures import LiveFigures
 from locust_llm.web.page_state import page_state
 from locust_llm_core.errors import InputError
 from locust_llm_core.units import parse_count
-
-if TYPE_CHECKING:
-    pass
 
 View = Callable[[], Any]
 
@@ -36,15 +34,14 @@ _HEAD = (
 
 
 class Page:
-    def __init__(self, hooks: "LocustHooks") -> None:
+    def __init__(self, hooks: LocustHooks, form: Form) -> None:
         environment = hooks.environment
         assert environment.web_ui and environment.web_ui.app
         assert environment.parsed_options and environment.runner
         self._hooks, self._web_ui, self._runner = hooks, environment.web_ui, environment.runner
-        self._options, self._form = environment.parsed_options, Form(environment)
+        self._options, self._form = environment.parsed_options, form
         self._live: LiveFigures | None = None
         self._test = ""  # tells the page that its samples are of an earlier test
-        hooks.confined = self._form.confined
         environment.events.test_start.add_listener(self._on_test_start)
 
         # Locust parses the command line anew at each page load, stalling the loop for 20 ms.
@@ -72,7 +69,10 @@ class Page:
     def _on_test_start(self, **_: Any) -> None:
         run = self._hooks.run
         if not (self._live and self._live.run is run):
-            self._live, self._test = LiveFigures(run) if run else None, secrets.token_hex(4)
+            self._live, self._test = (
+                LiveFigures(run, self._hooks.workers) if run else None,
+                secrets.token_hex(4),
+            )
 
     def _index(self, locusts_own: View) -> Response:
         arguments = self._web_ui.template_args
@@ -91,16 +91,16 @@ class Page:
                 self._options.run_time = None  # Locust keeps the last test's if the field is empty
             elif self._live:
                 self._check_edit(self._live)
-                if self._live.run.sweep and not self._hooks.environment.shape_class:
+                if self._live.run.cells and not self._hooks.environment.shape_class:
                     return self._change_users()
         except InputError as error:
-            return jsonify(success=False, message=in_form_words(str(error)))
+            return jsonify(success=False, message=str(error))
         return make_response(locusts_own())
 
     def _check_edit(self, live: LiveFigures) -> None:
         if live.run.stage in ("report", "over"):
             raise InputError("The last test is still being saved. Try again in a moment.")
-        if not live.run.spec.hold:
+        if not live.run.spec.manual:
             raise InputError("A sweep is running, and sets the users itself. Stop it first.")
         if any(name.startswith("llm_") for name in request.form):
             raise InputError("A test is running. Reload this page to see it.")
@@ -122,7 +122,7 @@ class Page:
         return send_file(_STATIC[name]) if name in _STATIC else _plain("No such file.", 404)
 
     def _news(self) -> Response:
-        state: dict[str, Any] = {"test": self._test, "error": in_form_words(self._hooks.error)}
+        state: dict[str, Any] = {"test": self._test, "error": self._hooks.error}
         if self._live:
             same_test = request.args.get("test") == self._test
             state |= page_state(self._live, request.args.get("after", 0, int) if same_test else 0)
@@ -147,7 +147,7 @@ class Page:
 
     def _finished_folder(self) -> Path | None:
         run = self._hooks.run
-        folder = run.folder if run and run.stage == "over" else None
+        folder = run.recorder.folder if run and run.recorder and run.stage == "over" else None
         return folder if folder and folder.is_dir() else None
 
 

@@ -2,8 +2,11 @@
 
 from typing import Any
 
-from locust_llm.analysis.process import CellResult
+from locust_llm.analysis.questions import CellResult
+from locust_llm.master.sweep import Sweep
 from locust_llm.web.live_figures import SAMPLES_KEPT, LiveFigures
+from locust_llm_core.runfolder.keys import describe_load
+from locust_llm_core.runfolder.records import CellRecord
 
 _NOTES_SHOWN = 10
 _CELL_FIGURES = (
@@ -22,7 +25,7 @@ def page_state(live: LiveFigures, samples_seen: int) -> dict[str, Any]:
     run = live.run
     state: dict[str, Any] = {
         "stage": run.stage,
-        "hold": run.spec.hold,
+        "hold": run.spec.manual,
         "samples": live.samples_after(samples_seen),
         "sample_count": live.sample_count,
         "samples_kept": SAMPLES_KEPT,
@@ -32,37 +35,37 @@ def page_state(live: LiveFigures, samples_seen: int) -> dict[str, Any]:
             for status, count in live.failures.most_common()
         ],
     }
-    if not (run.recorder and run.sweep):
+    if not (runner := run.runner):
         return state
-    info, sweep = run.recorder.info, run.sweep
+    info = runner.recorder.info
     state |= {
         "label": info.label,
         "server": info.server,
-        "folder": str(run.recorder.folder),
-        "notes": info.notes[-_NOTES_SHOWN:],
-        "planned": sweep.planned,
-        "cells": [_cell(result) for result in sweep.results],
+        "folder": str(runner.recorder.folder),
+        "notes": [note for note in info.notes if note != info.stop_note][-_NOTES_SHOWN:],
+        "planned": run.cells.planned if isinstance(run.cells, Sweep) else None,
+        "cells": [_cell(record, result) for record, result in runner.results.values()],
     }
-    if (attempt := sweep.attempt) and attempt.record.state == "running":
+    if attempt := run.attempt:
+        phases = attempt.phases
         state["now"] = {
             "profile": attempt.record.profile,
-            "users": attempt.record.users,
-            "rate": attempt.record.rate,
+            "load": describe_load(attempt.record.key.load),
             "workers": attempt.record.workers,
-            "phase": attempt.phase,
-            "progress": attempt.progress,
-            "window_s": max(0.0, attempt.settled_at - attempt.start) if attempt.start else 0.0,
+            "phase": phases.phase,
+            "progress": phases.share_done,
+            "window_s": max(0.0, phases.settled_at - phases.start) if phases.start else 0.0,
         }
     return state
 
 
-def _cell(result: CellResult) -> dict[str, Any]:
-    record = result.record
+def _cell(record: CellRecord, result: CellResult) -> dict[str, Any]:
     return {
         "profile": record.profile,
         "input_tokens": record.input_tokens,
         "users": record.users,
         "rate": record.rate,
+        "load": describe_load(record.key.load),
         "verdict": result.verdict,
-        "warnings": [line.strip() for line in result.line.splitlines()[1:]],
+        "warnings": result.warnings,
     } | {name: result.figures.get(name) for name in _CELL_FIGURES}

@@ -14,22 +14,22 @@ from locust_llm.client.pool import Pool
 from locust_llm.worker.in_flight import InFlight
 from locust_llm.worker.protocol import SetWorkload, StartCell
 from locust_llm.worker.stagger import Stagger
+from locust_llm_core.runfolder.keys import Users
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.workload.arrivals import arrivals
 from locust_llm_core.workload.generator import RequestGenerator
+from locust_llm_core.workload.pacing import back_off_s
 from locust_llm_core.workload.request import Request
 
-_FIRST_BACK_OFF_S, _LONGEST_BACK_OFF_S = 0.01, 1.0
+_CHANCE = random.SystemRandom()  # a seeded one would repeat across forked workers
 
 
-def back_off_s(failures_in_a_row: int) -> float:
-    """Jittered, so that users who failed together do not come back together."""
-    longest = min(_LONGEST_BACK_OFF_S, _FIRST_BACK_OFF_S * 2 ** min(failures_in_a_row - 1, 16))
-    return random.uniform(longest / 2, longest)
+def back_off(failures_in_a_row: int) -> None:
+    gevent.sleep(back_off_s(failures_in_a_row, _CHANCE))
 
 
 def sleep_until(at: float) -> None:
-    """gevent counts from the loop's cached time, so one sleep may end early."""
+    """Sleep until then. One sleep may end early, as gevent counts from the loop's cached time."""
     while (left_s := at - monotonic()) > 0:
         gevent.sleep(left_s)
 
@@ -48,7 +48,7 @@ class CellLoad:
         self._environment, self._pool, self._in_flight = environment, pool, in_flight
         self._api_key = setup.target.api_key
         self._requests = 0
-        self.scripts = {
+        self.generators = {
             user_class: RequestGenerator(
                 workload,
                 setup.calibrations[user_class],
@@ -61,16 +61,18 @@ class CellLoad:
             )
             for user_class, workload in setup.workloads.items()
         }
-        self.stagger = Stagger(new_users, order.rank / order.workers)
+        self.stagger = Stagger(new_users)
         self.overloaded = self.exhausted = False
         self.conversations = Group()
-        self._driver = gevent.spawn(self.stagger.run if order.open_level is None else self._arrive)
+        self._driver = gevent.spawn(
+            self.stagger.run if isinstance(order.load, Users) else self._arrive
+        )
 
     def stop_adding_load(self) -> None:
         self._driver.kill()
 
     def send(self, request: Request, due_at: float | None, pause_s: float = 0.0) -> Exchange:
-        """Blocks until the reply is over. The caller must then `record` it."""
+        """Block until the reply is over. The caller must then `record` it."""
         order = self.order
         self._requests += 1
         numbers = f"{order.cell}.{order.attempt}-{order.worker}-{self._requests}"
@@ -114,7 +116,7 @@ class CellLoad:
         user_class, workload = next(iter(self.setup.workloads.items()))
         starts_at = order.starts_at - order.clock_offset_s
         self.stagger.done_at = starts_at
-        level, seed = order.open_level or 1.0, self.setup.seed
+        level, seed = order.load.level, self.setup.seed
         for arrival in arrivals(
             workload, level, seed=seed, worker=order.rank, workers=order.workers
         ):
@@ -122,7 +124,7 @@ class CellLoad:
             if len(self._in_flight.open) >= order.max_in_flight:
                 self.overloaded = True
             else:
-                conversation = self.scripts[user_class].conversation(arrival)
+                conversation = self.generators[user_class].conversation(arrival)
                 due_at = starts_at + arrival.at_s
                 self.conversations.spawn(converse, conversation, due_at, lambda: self)
             gevent.sleep(0)  # when behind, replies must still be read
@@ -136,7 +138,7 @@ def converse(
     current_shift: Callable[[], CellLoad],
     pause_s: float = 0.0,
 ) -> float | None:
-    """Plays every turn. Returns when the user is next due, or None after a failure."""
+    """Play every turn. Return when the user is next due, or None after a failure."""
     request = next(conversation)
     while True:
         sleep_until(due_at)

@@ -1,7 +1,6 @@
-"""A worker's requests. Each is open until it becomes exactly one row, which the next tick takes."""
+"""A worker's requests. Each is open until it becomes exactly one row, for the next report."""
 
 import errno
-import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from time import monotonic
@@ -13,7 +12,7 @@ from locust_llm.client.exchange import Exchange
 from locust_llm.worker.protocol import SLOT_S
 from locust_llm_core.runfolder.measurement import Measurement
 
-_OWN_LIMITS = {os.strerror(code) for code in (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL)}
+_OWN_LIMITS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL)
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class InFlight:
             self._last_token_at = max(self._last_token_at, exchange.reply.last_at or 0.0)
         if row.status == "ok":
             self._gaps[int(row.sent_at // SLOT_S), row.profile].update(exchange.reply.gaps)
-        elif row.status == "connect_error" and row.error in _OWN_LIMITS:
+        elif exchange.errno in _OWN_LIMITS:
             self.fault = f"ran out of sockets ({row.error}); raise ulimit -n or add workers"
 
     def take(self) -> tuple[list[Measurement], list[tuple[int, str, dict[int, int]]]]:

@@ -8,13 +8,14 @@ from typing import Literal
 import msgspec
 
 from locust_llm.client.target import Target
+from locust_llm_core.runfolder.keys import Load
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.workload.prompts import Calibration
 from locust_llm_core.workload.workload import Workload
 
 # Plain dictionaries, whose shape never changes: any two versions must be able to tell so.
 HELLO, HELLO_REPLY, REFUSAL = "llm_hello", "llm_hello_reply", "llm_refusal"
-ORDER, REPORT = "llm_order", "llm_tick"
+ORDER, REPORT = "llm_order", "llm_report"
 
 REPORT_EVERY_S = 0.125
 SLOT_S = 0.25  # windows begin and end on this grid, so that gaps can be kept by slot
@@ -38,14 +39,13 @@ class StartCell(msgspec.Struct, tag=True, kw_only=True):
     workers: int = 1
     clock_offset_s: float = 0.0  # from the worker's monotonic clock to the run's
     starts_at: float = 0.0
-    users: int  # Locust users in all; none in an open loop
-    open_level: float | None
+    load: Load  # of all workers together
     max_in_flight: int
     rows_used: int
 
 
 class StopLoad(msgspec.Struct, tag=True):
-    """Send no more, cancel what is open after `grace_s`, and answer with a last tick."""
+    """Send no more, cancel what is open after `grace_s`, and answer with a last report."""
 
     number: int
     grace_s: float = 0.0

@@ -1,4 +1,4 @@
-"""The side of a process that makes load: it follows the master's orders, and reports in ticks."""
+"""The side of a process that makes load: it follows the master's orders, and reports back."""
 
 import contextlib
 import gc
@@ -19,9 +19,10 @@ from locust.runners import WorkerRunner
 from locust_llm.client.exchange import safe_message
 from locust_llm.client.pool import Pool
 from locust_llm.worker import protocol
-from locust_llm.worker.cell_load import CellLoad, back_off_s
+from locust_llm.worker.cell_load import CellLoad, back_off
 from locust_llm.worker.in_flight import InFlight
 from locust_llm.worker.protocol import SetWorkload, StartCell, StopLoad, WorkerReport
+from locust_llm_core.runfolder.keys import Users
 from locust_llm_core.version import VERSION
 
 logger = logging.getLogger("locust_llm")
@@ -56,7 +57,7 @@ class Worker:
         gc.freeze()  # a full collection of all that was imported would stall the loop
 
     def load(self) -> CellLoad:
-        """Blocks until a cell is running. Ends the user once the load has been halted."""
+        """Block until a cell is running. End the user once the load has been halted."""
         while self._halted or self._load is None:
             if self._halted:
                 raise StopUser
@@ -68,7 +69,7 @@ class Worker:
         greenlet.rawlink(lambda _: self.users.discard(user))
 
     def leave(self) -> None:
-        """The process is ending of its own accord: its last rows must still reach the master."""
+        """Send the last rows to the master, as this process is ending of its own accord."""
         self._leaving = True
         if self._load:
             gevent.sleep(0.2)  # a master that heard the same Ctrl-C halts us itself
@@ -118,7 +119,8 @@ class Worker:
         assert self._setup and self._pool
         if self._load:
             self._load.stop_adding_load()
-        new_users = math.ceil(order.users / order.workers) - len(self.users)
+        users = order.load.level if isinstance(order.load, Users) else 0
+        new_users = math.ceil(users / order.workers) - len(self.users)
         self._load = CellLoad(
             self._environment, self._setup, order, self._pool, self._in_flight, new_users
         )
@@ -159,7 +161,7 @@ class Worker:
             self._in_flight.fault = f"ran a task that raised {said}"
             self._load.stagger.expect_no_pilot()
             self._task_errors += 1
-            gevent.sleep(back_off_s(self._task_errors))  # or a task that raises at once would spin
+            back_off(self._task_errors)  # or a task that raises at once would spin
 
     def _report_on(self) -> None:
         while True:
@@ -199,7 +201,9 @@ class Worker:
             lag_ms=self._pool.lag.take_worst_s() * 1e3 if self._pool else 0.0,
             cpu_share=(self._cpu_mark[1] - cpu_s) / max(1e-3, self._cpu_mark[0] - since),
             overloaded=bool(load and load.overloaded),
-            rows_used=max((s.rows_used for s in load.scripts.values()), default=0) if load else 0,
+            rows_used=max((s.rows_used for s in load.generators.values()), default=0)
+            if load
+            else 0,
             fault=self._in_flight.fault,
         )
         if load:

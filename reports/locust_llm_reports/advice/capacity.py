@@ -1,32 +1,22 @@
 """How many replicas carry a given traffic, and what the work costs."""
 
 import math
-from dataclasses import dataclass
 
 from locust_llm_core.slo import Slo
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import Curve
 from locust_llm_reports.curves.shape import CurveShape, obstacle
+from locust_llm_reports.options import AdviceOptions
 
 _AS_GOOD = 0.99  # on a plateau, chance picks the peak, and the lowest level has the least wait
 
 
-@dataclass(frozen=True)
-class Deployment:
-    """What was measured, and what it has to carry."""
-
-    replicas: int = 1  # behind the host during the run
-    target_rate: float | None = None  # requests a second
-    price_per_hour: float | None = None  # of one replica
-    headroom: float = 0.2  # the share of each replica's capacity that stays unused
-
-
-def add_capacity_figures(cell: CellSummary, deployment: Deployment) -> None:
-    figures, price = cell.figures, deployment.price_per_hour
+def add_capacity_figures(cell: CellSummary, options: AdviceOptions) -> None:
+    figures, price = cell.figures, options.price_per_hour
     requests_per_s = figures.get("requests_per_s")
-    if requests_per_s and deployment.target_rate:
-        usable = requests_per_s / deployment.replicas * (1 - deployment.headroom)
-        figures["replicas_needed"] = max(1, math.ceil(round(deployment.target_rate / usable, 9)))
+    if requests_per_s and options.target_rate:
+        usable = requests_per_s / options.replicas * (1 - options.headroom)
+        figures["replicas_needed"] = max(1, math.ceil(round(options.target_rate / usable, 9)))
         if price:
             figures["cost_per_hour"] = figures["replicas_needed"] * price
     for name, figure, amount in (
@@ -36,7 +26,7 @@ def add_capacity_figures(cell: CellSummary, deployment: Deployment) -> None:
         ("cost_per_thousand_requests", "requests_per_s", 1e3),
     ):
         if price and figures.get(figure):
-            figures[name] = price * deployment.replicas / 3600 / figures[figure] * amount
+            figures[name] = price * options.replicas / 3600 / figures[figure] * amount
 
 
 def best_safe_cell(curve: Curve, slo: Slo | None, highest: float = math.inf) -> CellSummary | None:

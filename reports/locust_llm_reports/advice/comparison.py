@@ -62,7 +62,7 @@ def _compare(reference: CurveResult, candidate: CurveResult, figure: str) -> Com
     highest = min((f.curve.points[-1].level for f in unbounded), default=math.inf)
     before, after = (best_safe_cell(f.curve, f.slo, highest) for f in both)
     advantage = ratio(after, before, figure) if before and after else None
-    old, new = (result.source.deployment for result in both)
+    old, new = (result.source.options for result in both)
     scale = old.replicas / new.replicas
     by_cost = False
     if old.price_per_hour and new.price_per_hour and old.price_per_hour != new.price_per_hour:
@@ -101,7 +101,7 @@ def _setup_differences(reference: CurveResult, candidate: CurveResult) -> Iterat
     one, other = reference.source, candidate.source
     if one.simulated != other.simulated:
         yield "only one of them is simulated"
-    if one.deployment.replicas != other.deployment.replicas:
+    if one.options.replicas != other.options.replicas:
         yield "they ran on different numbers of replicas"
     if reference.slo != candidate.slo:
         yield "their SLOs differ (give the report one --slo)"

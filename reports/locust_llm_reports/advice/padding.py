@@ -7,18 +7,25 @@ scheduler packs prompts and decodes together, and that on the load.
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.model.accelerator import Accelerator
+from locust_llm_core.model.batching_server import BatchingServer
 from locust_llm_core.model.buckets import padded, token_buckets
-from locust_llm_core.model.scheduler import Job, Limits, Scheduler
+from locust_llm_core.model.replay import Replay
+from locust_llm_core.model.scheduler import Limits, Step
+from locust_llm_core.workload.arrivals import Arrival
+from locust_llm_core.workload.conversations import Conversation, Turn
+from locust_llm_core.workload.pacing import Ramp
+from locust_llm_core.workload.workload import Part
 
 _ROUNDS = 3  # of requests for each user, after one of warm-up
 _FEWEST_REQUESTS = 200
-_MOST_WORK = 1_000_000  # tokens generated, with 20 more for each step: about a second
+_MOST_WORK = 1_000_000  # requests in each distinct step, and 20 more for it: about a second
+_STRIDE_S = 0.25
 AS_GOOD = 0.01
 
 
@@ -27,10 +34,11 @@ class Lengths(NamedTuple):
     output_tokens: int
 
 
-@dataclass(frozen=True)
-class Replay:
-    steps: Counter[tuple[int, int]]  # by tokens in the step, and tokens generated
-    attention_s: float
+@dataclass
+class StepCounts:
+    steps: Counter[tuple[int, int]] = field(default_factory=Counter)  # by tokens, and generated
+    attention_s: float = 0.0
+    work: int = 0
 
 
 @dataclass(frozen=True)
@@ -43,39 +51,36 @@ class Estimate:
 
 def replay(
     lengths: Sequence[Lengths], users: int, limits: Limits, accelerator: Accelerator
-) -> Replay:
-    """A closed loop whose users start one by one, over about a request's duration."""
+) -> StepCounts:
+    """Count the steps of a closed loop, after its first round of requests."""
     if (longest := max(map(sum, lengths))) > limits.kv_cache_tokens:
         raise InputError(
             f"A request of {longest:,} tokens does not fit in a KV cache of "
             f"{limits.kv_cache_tokens:,}. Change --hardware, --model or --kv-cache-tokens."
         )
-    scheduler, coming = Scheduler(limits), itertools.cycle(lengths)
-    ramp_steps = fmean(length.output_tokens for length in lengths)
-    steps: Counter[tuple[int, int]] = Counter()
-    attention_s, started, finished, work, returning = 0.0, 0, 0, 0, 0
-    warm = False
-    for index in itertools.count(1):
-        joining = min(users, 1 + int(users * index / ramp_steps)) - started
-        scheduler.waiting.extend(Job(*next(coming)) for _ in range(joining + returning))
-        started += joining
-        step = scheduler.step()
-        steps[step.tokens, step.generated] += 1
-        attention_s += accelerator.attention_seconds(step)
-        returning = len(step.finished)
-        finished += returning
-        work += step.generated + 20
-        if not warm and (finished >= users or work > _MOST_WORK):
-            warm, steps, attention_s, finished, work = True, Counter(), 0.0, 0, 0
-        elif warm and (finished >= max(_FEWEST_REQUESTS, _ROUNDS * users) or work > _MOST_WORK):
-            break
-    return Replay(steps, attention_s)
+    part, coming = Part(name="padding"), itertools.cycle(lengths)
+
+    def draw(_: Arrival | None) -> Conversation:
+        return Conversation(part, [Turn(*next(coming))])
+
+    def count(step: Step, times: int) -> None:
+        counts.steps[step.tokens, step.generated] += times
+        counts.attention_s += times * accelerator.attention_seconds(step)
+        counts.work += step.generated + 20
+
+    played = Replay(BatchingServer(limits, accelerator.step_seconds, count), draw)
+    played.start_users(Ramp(users, played.now))
+    for requests in (users, max(_FEWEST_REQUESTS, _ROUNDS * users)):
+        counts, played.ended = StepCounts(), []
+        while len(played.ended) < requests and counts.work < _MOST_WORK:
+            played.run_until(played.now + _STRIDE_S)
+    return counts
 
 
 def estimate(
-    replays: Sequence[Replay], gap: int, limits: Limits, accelerator: Accelerator
+    replays: Sequence[StepCounts], gap: int, limits: Limits, accelerator: Accelerator
 ) -> Estimate:
-    """The mean over the replays."""
+    """Return what this gap would cost, as a mean over the replays."""
     buckets = token_buckets(limits.max_num_batched_tokens, gap)
     padding_shares, time_shares = [], []
     for played in replays:
@@ -93,7 +98,7 @@ def estimate(
 
 
 def recommend(estimates: Sequence[Estimate]) -> Estimate:
-    """The fewest shapes to compile, among the gaps that are as good as the best."""
+    """Return the gap with the fewest shapes, among those that are as good as the best."""
     best = min(estimate.time_share for estimate in estimates)
     good = [estimate for estimate in estimates if estimate.time_share <= best + AS_GOOD]
     return min(good, key=lambda estimate: (len(estimate.buckets), estimate.gap))

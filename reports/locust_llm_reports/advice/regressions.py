@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from locust_llm_reports.advice.comparison import Comparison
-from locust_llm_reports.advice.results import CurveResult, Source
+from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
-from locust_llm_reports.curves.curve import curve_key
 from locust_llm_reports.curves.shape import MOST_FAILURES, failure_share
+from locust_llm_reports.sources.source import Source
 
 
 @dataclass(frozen=True)
@@ -39,19 +39,14 @@ def check_gate(
     references = {f.curve.key: f.curve for f in results if f.curve.label == first}
     references |= {c.reference.curve.key: c.reference.curve for c in comparisons}
     found = [each for comparison in comparisons for each in _worse(comparison, share)]
-    measured = {_place(cell) for source in sources for cell in source.cells}
-    for place, lost in {_place(c): c for source in sources for c in source.lost}.items():
-        curve = references.get(curve_key(lost))
+    for lost in (cell for source in sources for cell in source.never_measured):
+        curve = references.get(lost.key.curve)
         worked = curve and curve.at(lost.level)
-        if worked and place not in measured and lost.label != first:
+        if worked and lost.label != first:
             found.append(Regression(worked, lost, "failed", failure_share(worked), 1.0))
     compared = sum(len(comparison.differences) for comparison in comparisons)
     wanted = sum(len(curve.points) for curve in references.values()) * (len(labels) - 1)
     return RegressionGate(share, found, compared, wanted - compared)
-
-
-def _place(cell: CellSummary) -> tuple[object, ...]:
-    return cell.label, curve_key(cell), cell.level
 
 
 def _worse(comparison: Comparison, share: float) -> Iterator[Regression]:

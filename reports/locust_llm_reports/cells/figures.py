@@ -1,83 +1,40 @@
 """From a cell's rows to its figures, by the definitions in docs/metrics.md."""
 
-from collections.abc import Callable
+from collections import Counter
 
 import numpy as np
-import pandas as pd
 
-from locust_llm_core.runfolder.measurement import NOT_FAILURES
-from locust_llm_core.runfolder.reader import RunData
 from locust_llm_core.runfolder.records import CellRecord
-from locust_llm_core.slo import Slo, parse_slo
-from locust_llm_reports.cells.checks import check_cell, in_one_piece
+from locust_llm_core.slo import Slo
 from locust_llm_reports.cells.intervals import percentile_interval, rate_and_margin
+from locust_llm_reports.cells.rows import Floats, Rows, known
 from locust_llm_reports.cells.summary import CellSummary, FailureCause
-from locust_llm_reports.cells.window import Floats, Successes, Window, floats
-from locust_llm_reports.diagnosis.causes import explain, explain_curves
+from locust_llm_reports.cells.window import Successes, Window
 
 _PERCENTILES = (50, 90, 95, 99)
 _WITH_INTERVALS = (50, 95)
 
 
-def summarize_run(run: RunData, slo: Slo | None) -> list[CellSummary]:
-    """One summary for each finished cell. `slo` overrides the profiles' own."""
-    cells = [summarize_cell(run, record, slo) for record in run.info.finished_cells]
-    explain_curves(cells)
-    return cells
+def window_of(record: CellRecord) -> Window:
+    return Window(record.window_start or 0.0, record.window_end or 1.0)
 
 
-def rows_of(table: pd.DataFrame, record: CellRecord) -> pd.DataFrame:
-    return table[(table["cell"] == record.cell) & (table["attempt"] == record.attempt)]
-
-
-def summarize_cell(run: RunData, record: CellRecord, slo: Slo | None) -> CellSummary:
-    rows = rows_of(run.requests, record).sort_values("sent_at")
-    itl = rows_of(run.itl, record)
-    window = Window(record.window_start or 0.0, record.window_end or 1.0)
-    slo = slo or (parse_slo(record.slo, "run.json: slo") if record.slo else None)
-
-    def summarize(
-        profile: str, rows: pd.DataFrame, done: Successes, itl: pd.DataFrame
-    ) -> CellSummary:
-        cell = CellSummary(run.info.label, profile, record.users, record.rate)
-        cell.simulated = run.info.server.simulated
-        cell.finite, cell.has_turns = record.finite, bool((rows["turn"] > 1).any())
-        cell.slo = str(slo) if slo else None
-        _add_throughput(cell, rows, done, window, slo, record)
-        _add_requests(cell, rows[window.holds(floats(rows, "sent_at"))])
-        _add_itl(cell, itl)
-        return cell
-
-    done = Successes.of(rows, record.open_loop)
-    cell = summarize(record.profile, rows, done, itl)
-    cell.input_tokens, cell.output_tokens = record.input_tokens, record.output_tokens
-    cell.warnings = check_cell(cell, record, rows, done, window)
-    explain(cell, record, rows, run.server)
-    names = sorted(rows["profile"].dropna().unique())
-    for name in names if names != [record.profile] else ():
-        own = rows[rows["profile"] == name]
-        part = summarize(
-            name, own, Successes.of(own, record.open_loop), itl[itl["profile"] == name]
-        )
-        part.input_tokens = _rounded_mean(own["asked_input_tokens"])
-        part.output_tokens = _rounded_mean(own["asked_output_tokens"])
-        part.warnings = cell.warnings
-        cell.parts.append(part)
-    return cell
-
-
-def _rounded_mean(values: "pd.Series[float]") -> int | None:
-    return round(values.mean()) if values.count() else None
-
-
-def _add_throughput(
-    cell: CellSummary,
-    rows: pd.DataFrame,
-    done: Successes,
-    window: Window,
-    slo: Slo | None,
-    record: CellRecord,
+def add_figures(
+    cell: CellSummary, record: CellRecord, rows: Rows, itl: Rows, slo: Slo | None
 ) -> None:
+    """Fill in a cell, or one part of a mix, from its rows in the order sent."""
+    window = window_of(record)
+    cell.has_turns = bool((rows["turn"] > 1).any())
+    cell.slo = str(slo) if slo else None
+    _add_throughput(cell, rows, window)
+    if slo:
+        cell.figures["goodput_per_s"] = _goodput(cell, rows, window, slo)
+    _add_requests(cell, window.begun(rows))
+    _add_itl(cell, itl)
+
+
+def _add_throughput(cell: CellSummary, rows: Rows, window: Window) -> None:
+    done = Successes.of(rows, cell.key.load)
     for name, phases in (
         ("requests_per_s", [done.requests]),
         ("input_tokens_per_s", [done.inputs]),
@@ -86,70 +43,58 @@ def _add_throughput(
     ):
         rate, margin = rate_and_margin(done, window, *phases)
         cell.figures[name] = rate
-        if rate and not record.finite:
+        if rate and not cell.key.finite:
             cell.intervals[name] = (max(0.0, rate - margin), rate + margin)
-    sent = floats(rows, "sent_at")
-    open_s = window.overlap_s(sent, sent + floats(rows, "open_ms") / 1e3).sum()
+    open_s = window.overlap_s(rows["sent_at"], rows.ended_at).sum()
     cell.figures["mean_in_flight"] = float(open_s) / window.seconds
     cell.figures["window_s"] = window.seconds
-    if slo:
-        late = np.zeros(len(rows), np.bool_)
-        for limit in slo.limits:
-            # A row holds no gaps, so its mean gap stands in for them.
-            late |= _latency_ms(rows, limit.metric.replace("itl", "tpot")) >= limit.limit_ms
-        good = Successes.of(rows[~late], record.open_loop)
-        cell.figures["goodput_per_s"] = good.requests.rate(window)
 
 
-def _latency_ms(rows: pd.DataFrame, metric: str) -> Floats:
-    if metric != "tpot":
-        return floats(rows, f"{metric}_ms")
-    gaps = floats(rows, "output_tokens") - 1
-    gaps[(gaps < 1) | in_one_piece(rows)] = np.nan
-    return (floats(rows, "e2e_ms") - floats(rows, "ttft_ms")) / gaps
+def _goodput(cell: CellSummary, rows: Rows, window: Window, slo: Slo) -> float:
+    late = np.zeros(len(rows), np.bool_)
+    for limit in slo.limits:
+        # A row holds no gaps, so its mean gap stands in for them.
+        late |= rows.latency_ms(limit.metric.replace("itl", "tpot")) >= limit.limit_ms
+    return Successes.of(rows.where(~late), cell.key.load).requests.rate(window)
 
 
-def _add_requests(cell: CellSummary, begun: pd.DataFrame) -> None:
-    failed = begun[~begun["status"].isin(NOT_FAILURES)]
-    succeeded = begun[begun["status"] == "ok"]
-    cell.figures["requests"] = len(succeeded) + len(failed)
+def _add_requests(cell: CellSummary, begun: Rows) -> None:
+    failed = begun.where(begun.failed)
+    cell.figures["requests"] = len(begun.succeeded) + len(failed)
     cell.figures["failed"] = len(failed)
-    for status, same in failed.groupby("status", observed=True):
-        example = same["error"].mode()
-        message = str(example.iloc[0]) if len(example) else ""
-        cell.failures.append(FailureCause(str(status), len(same), message))
-    cell.failures.sort(key=lambda cause: -cause.count)
+    for status, count in Counter(sorted(failed["status"])).most_common():
+        errors = failed["error"][failed["status"] == status]
+        messages = Counter(sorted(error for error in errors if isinstance(error, str)))
+        commonest = messages.most_common(1)[0][0] if messages else ""
+        cell.failures.append(FailureCause(status, count, commonest))
     for metric in ("ttft", "tpot", "e2e", "wait"):
-        values = _latency_ms(succeeded, metric)
-        _add_samples(cell, metric, values[~np.isnan(values)])
+        _add_samples(cell, metric, known(begun.succeeded.latency_ms(metric)))
 
 
 def _add_samples(cell: CellSummary, metric: str, values: Floats) -> None:
     if not len(values):
         return
     cell.figures[f"{metric}_mean_ms"] = float(values.mean())
-    _add_percentiles(cell, metric, len(values), lambda share: float(np.quantile(values, share)))
-    for percent in _WITH_INTERVALS if metric != "wait" else ():
+    percents = _reportable_percentiles(len(values))
+    for percent, value in zip(percents, np.percentile(values, percents), strict=True):
+        cell.figures[f"{metric}_p{percent}_ms"] = float(value)
+    if metric == "wait":
+        return
+    for percent in _WITH_INTERVALS:
         if interval := percentile_interval(values, percent / 100):
             cell.intervals[f"{metric}_p{percent}_ms"] = interval
 
 
-def _add_itl(cell: CellSummary, itl: pd.DataFrame) -> None:
-    if itl.empty:
+def _add_itl(cell: CellSummary, itl: Rows) -> None:
+    if not len(itl):
         return
-    gaps, counts = floats(itl, "itl_ms"), floats(itl, "count")
+    gaps, counts = itl["itl_ms"], itl["count"]
     cell.figures["itl_mean_ms"] = float(np.average(gaps, weights=counts))
-    _add_percentiles(
-        cell,
-        "itl",
-        int(counts.sum()),
-        lambda share: float(np.quantile(gaps, share, weights=counts, method="inverted_cdf")),
-    )
+    for percent in _reportable_percentiles(int(counts.sum())):
+        value = np.percentile(gaps, percent, weights=counts, method="inverted_cdf")
+        cell.figures[f"itl_p{percent}_ms"] = float(value)
 
 
-def _add_percentiles(
-    cell: CellSummary, metric: str, samples: int, quantile: Callable[[float], float]
-) -> None:
-    for percent in _PERCENTILES:
-        if samples * (100 - percent) >= 100:  # a sample lies beyond it
-            cell.figures[f"{metric}_p{percent}_ms"] = quantile(percent / 100)
+def _reportable_percentiles(samples: int) -> list[int]:
+    """Return those that a sample lies beyond."""
+    return [percent for percent in _PERCENTILES if samples * (100 - percent) >= 100]

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from locust_llm_reports.cells.window import Floats, Successes, Window, Work
+from locust_llm_reports.cells.rows import Floats
+from locust_llm_reports.cells.window import Successes, Window, Work
 
 BATCHES = 10
 _STUDENT_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)  # 1 to 9 degrees
@@ -18,7 +19,7 @@ def rate_and_margin(done: Successes, window: Window, *phases: Work) -> tuple[flo
 
 
 def rate_margin(work: Work, window: Window, batches: int = BATCHES) -> float:
-    """Half the width of the interval around the rate.
+    """Return half the width of the interval around the rate.
 
     A request that spans several batches makes them look alike. That is a moving average of known
     length, so the spread between batches is scaled back up by what the averaging took away.
@@ -32,21 +33,21 @@ def rate_margin(work: Work, window: Window, batches: int = BATCHES) -> float:
 
 
 def _variance_of_mean(seconds: float, span_s: float) -> float:
-    """Of unit white noise, averaged over span_s and then over `seconds`."""
+    """Return the variance of unit white noise, averaged over span_s and then over `seconds`."""
     short, long = sorted((seconds, span_s))
     return (1 - short / (3 * long)) / long
 
 
 def mean_margin(values: Floats, batches: int = BATCHES) -> float:
-    """For values in the order of time; there must be at least one for each batch."""
+    """Return the margin of the mean of values in order of time, at least one for each batch."""
     means = [batch.mean() for batch in np.array_split(values, batches)]
     return _STUDENT_T[batches - 2] * float(np.std(means, ddof=1)) / math.sqrt(batches)
 
 
 def percentile_interval(values: Floats, share: float) -> tuple[float, float] | None:
-    """Woodruff's method: an interval for the share below the percentile, read off the samples.
+    """Return a percentile's interval, or None if it would run past the samples that there are.
 
-    None when that interval runs past the samples that there are.
+    This is Woodruff's method: an interval for the share below it, read back off the samples.
     """
     if len(values) < BATCHES:
         return None

@@ -1,31 +1,29 @@
 """With no --duration: when a cell has been measured for long enough."""
 
-import pandas as pd
-
+from locust_llm_core.runfolder.keys import Load, Rate
 from locust_llm_core.slo import Slo
-from locust_llm_reports.cells.checks import WIDEST_MARGIN, drift, growing_backlog, keeps_slowing
+from locust_llm_reports.cells.checks import WIDEST_MARGIN
 from locust_llm_reports.cells.intervals import rate_and_margin
-from locust_llm_reports.cells.window import Successes, Window, floats
-from locust_llm_reports.curves.shape import KEPT_UP_SHARE
+from locust_llm_reports.cells.rows import Rows
+from locust_llm_reports.cells.steadiness import drift, growing_backlog, keeps_slowing
+from locust_llm_reports.cells.window import Successes, Window
 
 SHORTEST_S, LONG_S, LONGEST_S = 10, 120, 300
 _TIGHT_MARGIN = 0.025  # half of the smallest gain that the curve rules look for
 _CREEP = 1.05
+KEPT_UP_SHARE = 0.9  # of the requests that arrived
 
 
 def settled_window(
-    rows: pd.DataFrame,
-    so_far: Window,
-    slo: Slo | None,
-    time_scale: float = 1.0,
-    open_loop: bool = False,
+    rows: Rows, so_far: Window, load: Load, slo: Slo | None, time_scale: float = 1.0
 ) -> Window | None:
-    """The window to keep, or None to go on. Every request begun in `so_far` must have ended."""
-    done, spent_s = Successes.of(rows, open_loop), so_far.seconds * time_scale
+    """Return the window to keep, or None to go on. All requests begun in `so_far` have ended."""
+    open_loop = isinstance(load, Rate)
+    done, spent_s = Successes.of(rows, load), so_far.seconds * time_scale
     needs_p99 = slo is not None and any(limit.statistic == "p99" for limit in slo.limits)
 
     def is_enough(window: Window) -> bool:
-        begun = window.holds(floats(rows, "sent_at")).sum()
+        begun = len(window.begun(rows))
         if window.seconds * time_scale < SHORTEST_S or begun < (100 if needs_p99 else 20):
             return False
         rate, margin = rate_and_margin(done, window, done.inputs, done.outputs)
@@ -45,8 +43,8 @@ def settled_window(
     return window if is_enough(window) else None
 
 
-def _falls_behind(rows: pd.DataFrame, done: Successes, window: Window) -> bool:
+def _falls_behind(rows: Rows, done: Successes, window: Window) -> bool:
     """Such a cell never settles, and each further second is one more of backlog to wait for."""
     rate, margin = rate_and_margin(done, window, done.requests)
-    arrivals_per_s = window.holds(floats(rows, "sent_at")).sum() / window.seconds
+    arrivals_per_s = len(window.begun(rows)) / window.seconds
     return bool(rate + margin < KEPT_UP_SHARE * arrivals_per_s and growing_backlog(rows, window))

@@ -1,8 +1,8 @@
 """What is known of one cell, whether it was measured here or imported."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
+from locust_llm_core.runfolder.keys import Axis, CellKey
 from locust_llm_reports.cells.warnings import CellWarning, Verdict, verdict_of
 
 
@@ -25,11 +25,7 @@ class Diagnosis:
 @dataclass
 class CellSummary:
     label: str
-    profile: str
-    users: int | None = None
-    rate: float | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
+    key: CellKey
     # By summary.csv's column names. A figure that was not measured is absent.
     figures: dict[str, float] = field(default_factory=dict)
     # 95% intervals, by the same names.
@@ -40,12 +36,31 @@ class CellSummary:
     slo: str | None = None  # the one that goodput was counted against
     diagnosis: Diagnosis | None = None
     simulated: bool = False
-    finite: bool = False  # all at once, or a trace
     has_turns: bool = False
 
     @property
-    def axis(self) -> Literal["users", "rate"]:
-        return "rate" if self.users is None else "users"
+    def profile(self) -> str:
+        return self.key.curve.profile
+
+    @property
+    def input_tokens(self) -> int | None:
+        return self.key.curve.input_tokens
+
+    @property
+    def output_tokens(self) -> int | None:
+        return self.key.curve.output_tokens
+
+    @property
+    def axis(self) -> Axis:
+        return self.key.curve.axis
+
+    @property
+    def users(self) -> int | None:
+        return self.key.users
+
+    @property
+    def rate(self) -> float | None:
+        return self.key.rate
 
     @property
     def unit(self) -> str:
@@ -56,8 +71,11 @@ class CellSummary:
 
     @property
     def level(self) -> float:
-        return (self.rate or 0.0) if self.users is None else self.users
+        return self.key.level
 
     @property
     def verdict(self) -> Verdict:
         return verdict_of(self.warnings)
+
+    def warns(self, *codes: str) -> bool:
+        return any(warning.code in codes for warning in self.warnings)

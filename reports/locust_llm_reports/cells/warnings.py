@@ -4,28 +4,32 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from locust_llm_core.flags import with_flags
+
 Verdict = Literal["valid", "suspect", "invalid"]
 
 _MORE_CORES = "Add generator cores with --processes or more workers, or free the machine."
+# An option's name in braces becomes its flag.
 FIXES = {
     "client_lag": _MORE_CORES,
-    "load_not_held": f"{_MORE_CORES} Under 1 ms late, only longer requests help.",
-    "generator_fault": "Mend the worker or task that is named, and run the cell again.",
+    "load_not_held": _MORE_CORES + " The generator needs about 1 ms between requests: if that is "
+    "the whole delay, use longer requests.",
+    "generator_fault": "Fix the worker or task that is named, and run the cell again.",
     "rows_lost": "Restore requests.csv from a copy, or run the cell again.",
-    "thin_evidence": "Raise --duration; for a trace or all_at_once, send more requests.",
-    "not_steady": "Raise --warmup or lower any --rate, and keep other traffic off the server.",
+    "thin_evidence": "Raise {duration}; for a trace or all_at_once, send more requests.",
+    "not_steady": "Raise {warmup} or lower any {rate}, and keep other traffic off the server.",
     "lengths_off_target": "Use a server that honours ignore_eos, and a context that fits.",
     "estimated_counts": "Let stream_options and usage through the server and any gateway.",
     "cache_hits": "Use more prompts, or ask for the hits with shared_prefix.",
     "buffering": "Turn off response buffering in any proxy. With no proxy, the server is short of "
     "CPU, and sends its tokens in bunches.",
     "failures": "See the failures by cause and the server's log; stay below this load.",
-    "overloaded": "Lower --rate or add replicas; if the server is meant to hold more, raise "
-    "--warmup and --max-in-flight.",
-    "compile_stall": "Run again on the warm server, or raise --warmup.",
-    "counts_disagree": "Keep other traffic off the server, and give every replica's --metrics-url.",
+    "overloaded": "Lower {rate} or add replicas; if the server is meant to hold more, raise "
+    "{warmup} and {max_in_flight}.",
+    "compile_stall": "Run again on the warm server, or raise {warmup}.",
+    "counts_disagree": "Keep other traffic off the server, and give every replica's {metrics_url}.",
     "simulator_behind": "Lower the simulator's --time-scale, or give it a core of its own.",
-    "beyond_hardware": "Check --hardware, and repeat the test with unique prompts.",
+    "beyond_hardware": "Check {hardware}, and repeat the test with unique prompts.",
 }
 
 
@@ -37,7 +41,7 @@ class CellWarning:
 
     @property
     def fix(self) -> str:
-        return FIXES[self.code]
+        return with_flags(FIXES[self.code])
 
 
 def verdict_of(warnings: Iterable[CellWarning]) -> Verdict:

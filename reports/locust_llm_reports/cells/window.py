@@ -3,15 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
-
-
-def floats(rows: pd.DataFrame, column: str) -> Floats:
-    return rows[column].to_numpy(np.float64)
+from locust_llm_core.runfolder.keys import Load, Rate
+from locust_llm_reports.cells.rows import Flags, Floats, Rows
 
 
 @dataclass(frozen=True)
@@ -25,6 +19,10 @@ class Window:
 
     def holds(self, times: Floats) -> Flags:
         return (times >= self.start) & (times < self.end)
+
+    def begun(self, rows: Rows) -> Rows:
+        """Return the requests that were sent inside this window."""
+        return rows.where(self.holds(rows["sent_at"]))
 
     def overlap_s(self, begin: Floats, end: Floats) -> Floats:
         return np.asarray(np.minimum(end, self.end) - np.maximum(begin, self.start)).clip(0.0)
@@ -63,24 +61,22 @@ class Successes:
     outputs: Work
 
     @classmethod
-    def of(cls, rows: pd.DataFrame, open_loop: bool = False) -> "Successes":
-        rows = rows.loc[
-            rows["status"] == "ok",
-            ["sent_at", "ttft_ms", "e2e_ms", "input_tokens", "output_tokens"],
-        ].fillna(0)
-        sent = floats(rows, "sent_at")
-        first, end = sent + floats(rows, "ttft_ms") / 1e3, sent + floats(rows, "e2e_ms") / 1e3
-        if open_loop and len(rows):
+    def of(cls, rows: Rows, load: Load) -> "Successes":
+        rows = rows.succeeded
+        sent = rows["sent_at"]
+        first = sent + np.nan_to_num(rows["ttft_ms"]) / 1e3
+        end = sent + np.nan_to_num(rows["e2e_ms"]) / 1e3
+        if isinstance(load, Rate) and len(rows):
             # Its queue can grow without end, and waiting there would count as work done.
             sent = first - (first - sent).min()
         return cls(
             Work(sent, end, np.ones(len(rows))),
-            Work(sent, first, floats(rows, "input_tokens")),
-            Work(first, end, floats(rows, "output_tokens")),
+            Work(sent, first, np.nan_to_num(rows["input_tokens"])),
+            Work(first, end, np.nan_to_num(rows["output_tokens"])),
         )
 
     def over_whole_requests(self, *phases: Work) -> Work:
-        """The same amounts without the rhythm of prefill and decode, which is not chance."""
+        """Return the same amounts without the rhythm of prefill and decode, which is not chance."""
         amount = np.sum([phase.amount for phase in phases], axis=0)
         return Work(self.requests.begin, self.requests.end, amount)
 

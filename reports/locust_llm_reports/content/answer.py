@@ -92,7 +92,7 @@ def _shape_and_cap(result: CurveResult) -> str:
     if shape.cap is None:
         return said
     where = "there" if shape.cap == shape.knee else f"at {_load(result, shape.cap)}"
-    replicas = result.source.deployment.replicas
+    replicas = result.source.options.replicas
     return f"{said} Cap {'each replica' if replicas == 1 else f'the {replicas} replicas'} {where}."
 
 
@@ -225,29 +225,29 @@ def _why(result: CurveResult) -> Iterator[str]:
 
 
 def _plan(result: CurveResult) -> Iterator[str]:
-    deployment, cell = result.source.deployment, result.planned
-    if not (deployment.target_rate or deployment.price_per_hour):
+    options, cell = result.source.options, result.planned
+    if not (options.target_rate or options.price_per_hour):
         return
     if cell is None:
         yield "No level is known to be safe, so no replicas or cost are quoted."
         return
     figures = cell.figures
     where = f"{say.load_of(cell)}, " + ("the cap" if result.shape.cap else "the best level seen")
-    if "replicas_needed" in figures and deployment.target_rate:
-        each = say.number(figures["requests_per_s"] / deployment.replicas)
+    if "replicas_needed" in figures and options.target_rate:
+        each = say.number(figures["requests_per_s"] / options.replicas)
         cost = figures.get("cost_per_hour")
         yield (
-            f"To carry {say.exact(deployment.target_rate)} requests/s with "
-            f"{say.exact(deployment.headroom * 100)}% headroom, run "
+            f"To carry {say.exact(options.target_rate)} requests/s with "
+            f"{say.exact(options.headroom * 100)}% headroom, run "
             f"{say.counted(figures['replicas_needed'], 'replica')}"
             f"{f' for {say.money(cost)} an hour' if cost else ''}: "
             f"each completes {each} requests/s at {where}."
         )
-    elif deployment.target_rate:
+    elif options.target_rate:
         yield "To count replicas, give --input-tokens and --output-tokens: requests/s are unknown."
     if costs := _costs(cell):
         prices = say.listed(f"{say.money(cost)} per {unit}" for unit, cost in costs.items())
-        price = say.money(deployment.price_per_hour or 0)
+        price = say.money(options.price_per_hour or 0)
         yield f"At {price} a replica-hour, it costs {prices} when fully used at {where}."
 
 

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from locust_llm_reports.advice.results import CurveResult, Source
+from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Chart, HeatMap, Line, Panel
 from locust_llm_reports.curves.curve import Curve
 from locust_llm_reports.curves.shape import interactive_limits
+from locust_llm_reports.sources.source import Source
 
 _BANDS = "Bands and bars are 95% intervals where known, and hollow points are suspect cells."
 _MOST_LINES_WITH_MEDIANS = 3

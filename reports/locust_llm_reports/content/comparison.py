@@ -7,7 +7,7 @@ from locust_llm_reports.advice.regressions import Regression, RegressionGate
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Answer, Column, ReportTable
-from locust_llm_reports.curves.curve import Ratio, curve_key
+from locust_llm_reports.curves.curve import Ratio
 
 _SCALE_ALIKE = 1.1
 
@@ -149,7 +149,7 @@ def gate_answer(gate: RegressionGate) -> Answer:
 
 def _regression(found: Regression) -> str:
     before, after = found.reference, found.candidate
-    subject = say.on(after.label, say.workload_name(curve_key(after)))
+    subject = say.on(after.label, say.workload_name(after.key.curve))
     suffix = ", simulated" * (before.simulated or after.simulated)
     return f"{subject}{suffix} at {say.load_of(before)}: {_change(found)}, against {before.label}."
 

@@ -9,7 +9,7 @@ from itertools import chain
 
 from locust_llm_reports.advice.comparison import Comparison
 from locust_llm_reports.advice.regressions import RegressionGate
-from locust_llm_reports.advice.results import CurveResult, Source
+from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.content import charts, comparison, tables
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.answer import context_answer, curve_answer
@@ -22,6 +22,7 @@ from locust_llm_reports.content.document import (
     ReportTable,
     Section,
 )
+from locust_llm_reports.sources.source import Source
 
 _MOST_ANNOTATED_CHARTS = 6
 _LONGEST_PROFILE = 600
@@ -181,13 +182,13 @@ def _settings(source: Source) -> Iterator[Block]:
             fields = {name: value for name, value in profile.items() if value and name != "name"}
             text = textwrap.shorten(json.dumps(fields, ensure_ascii=False)[1:-1], _LONGEST_PROFILE)
             facts.setdefault(f"Profile {profile.get('name')}", text.replace('"', ""))
-    deployment = source.deployment
+    options = source.options
     facts |= {
-        "Replicas measured": deployment.replicas,
-        "SLO": source.gate,
+        "Replicas measured": options.replicas,
+        "SLO": source.options.slo,
         "Hardware": source.hardware,
-        "Target requests/s": deployment.target_rate and say.exact(deployment.target_rate),
-        "Price per replica-hour": deployment.price_per_hour,
+        "Target requests/s": options.target_rate and say.exact(options.target_rate),
+        "Price per replica-hour": options.price_per_hour,
     }
     known = {name: str(value) for name, value in facts.items() if value}
     columns = [Column("Setting", list(known), False), Column("Value", list(known.values()), False)]

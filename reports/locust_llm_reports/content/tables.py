@@ -171,7 +171,7 @@ def parts(result: CurveResult) -> ReportTable | None:
 
 
 def costs(result: CurveResult) -> ReportTable | None:
-    cells, deployment = result.curve.cells, result.source.deployment
+    cells, options = result.curve.cells, result.source.options
     columns = _filled(
         _figure(cells, "Replicas", "replicas_needed", say.exact),
         *(_figure(cells, heading, name, say.money) for name, heading in _COSTS.items()),
@@ -179,11 +179,11 @@ def costs(result: CurveResult) -> ReportTable | None:
     if not columns:
         return None
     notes = []
-    if deployment.target_rate and columns[0].heading == "Replicas":
-        rate, spare = say.exact(deployment.target_rate), say.exact(deployment.headroom * 100)
+    if options.target_rate and columns[0].heading == "Replicas":
+        rate, spare = say.exact(options.target_rate), say.exact(options.headroom * 100)
         notes.append(f"Replicas carry {rate} requests/s with {spare}% of each unused.")
-    if deployment.price_per_hour:
-        price = say.money(deployment.price_per_hour)
+    if options.price_per_hour:
+        price = say.money(options.price_per_hour)
         notes.append(f"Unit costs are for fully used replicas at {price} an hour each.")
         notes.append("Each bears the whole price, so do not add them up.")
     found = ("slo_unmeasured" if c.verdict == "invalid" else obstacle(c, result.slo) for c in cells)

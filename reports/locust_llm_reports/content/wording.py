@@ -4,9 +4,10 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
+from locust_llm_core.runfolder.keys import CurveKey
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
-from locust_llm_reports.curves.curve import IMPORTED, Curve, CurveKey
+from locust_llm_reports.curves.curve import IMPORTED, Curve
 from locust_llm_reports.curves.shape import failure_share
 
 UNITS = {

@@ -4,20 +4,14 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from locust_llm_core.runfolder.keys import CurveKey
 from locust_llm_reports.cells.summary import CellSummary
 
 # A curve is read by the first of these that it has: imported results may lack the total.
 THROUGHPUTS = ("total_tokens_per_s", "output_tokens_per_s", "input_tokens_per_s", "requests_per_s")
 IMPORTED = "imported"  # the profile of imported results that name none
-
-
-class CurveKey(NamedTuple):
-    profile: str
-    input_tokens: int | None
-    output_tokens: int | None
-    axis: Literal["users", "rate"]
 
 
 class Ratio(NamedTuple):
@@ -56,14 +50,10 @@ class Curve:
         return cell.figures[self.figure]
 
 
-def curve_key(cell: CellSummary) -> CurveKey:
-    return CurveKey(cell.profile, cell.input_tokens, cell.output_tokens, cell.axis)
-
-
 def group_curves(cells: Iterable[CellSummary]) -> list[Curve]:
     groups: dict[tuple[str, CurveKey], list[CellSummary]] = {}
     for cell in cells:
-        groups.setdefault((cell.label, curve_key(cell)), []).append(cell)
+        groups.setdefault((cell.label, cell.key.curve), []).append(cell)
     return [
         Curve(label, key, sorted(members, key=lambda cell: cell.level))
         for (label, key), members in groups.items()
@@ -71,7 +61,7 @@ def group_curves(cells: Iterable[CellSummary]) -> list[Curve]:
 
 
 def ratio(cell: CellSummary, reference: CellSummary, figure: str) -> Ratio | None:
-    """Cells are measured apart, so their errors add in quadrature."""
+    """Divide one cell's figure by another's. They were measured apart, so errors add as squares."""
     top, bottom = cell.figures.get(figure), reference.figures.get(figure)
     if top is None or not bottom:
         return None
@@ -84,7 +74,7 @@ def ratio(cell: CellSummary, reference: CellSummary, figure: str) -> Ratio | Non
 
 
 def normalize(curves: Sequence[Curve], label: str | None = None) -> dict[Curve, CellSummary]:
-    """Sets every cell's normalized_throughput, and returns the cell that each curve is over."""
+    """Set every cell's normalized_throughput, and return the cell that each curve is over."""
     baselines = {}
     for curve in curves:
         if not (own := _working_levels(curve)):
@@ -111,7 +101,7 @@ def _can_divide(other: Curve, label: str | None, curve: Curve) -> bool:
 
 
 def _shared_levels(curves: Sequence[Curve], axis: str) -> set[float]:
-    """The levels common to the curves that are drawn on this axis's chart."""
+    """Return the levels common to the curves that are drawn on this axis's chart."""
     levels = [set(_working_levels(curve)) for curve in curves if curve.key.axis == axis]
     drawn = [each for each in levels if len(each) > 1]
     return set.intersection(*drawn) if drawn else set()

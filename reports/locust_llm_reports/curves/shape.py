@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import Literal
 
 from locust_llm_core.slo import Slo
+from locust_llm_reports.cells.stopping import KEPT_UP_SHARE
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import Curve, Ratio, ratio
 
@@ -17,7 +18,6 @@ MOST_FAILURES = 0.01
 _WORTHWHILE_GAIN = 1.05  # per doubling of load
 _INVERSION_SHARE = 0.95
 _HIDDEN_GAIN = 1.25  # error bars that could hide this much growth past a knee do not show one
-KEPT_UP_SHARE = 0.9  # of the requests that arrived
 
 Shape = Literal["knee", "still_scaling", "saturated", "unclear", "one_level", "no_data"]
 Obstacle = Literal["failures", "overload", "slo", "slo_unmeasured"]

@@ -11,10 +11,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from locust_llm_core.flags import with_flags
 from locust_llm_core.runfolder.records import CellRecord
+from locust_llm_reports.cells.rows import Rows
 from locust_llm_reports.cells.summary import CellSummary, Diagnosis
 from locust_llm_reports.cells.warnings import CellWarning
-from locust_llm_reports.cells.window import Window, floats
+from locust_llm_reports.cells.window import Window
+from locust_llm_reports.curves.curve import group_curves
 from locust_llm_reports.diagnosis.server_counts import check_counts, check_simulator
 from locust_llm_reports.diagnosis.server_window import ServerWindow
 from locust_llm_reports.diagnosis.stalls import check_stalls
@@ -30,7 +33,7 @@ _FIXES = {
     "queue before the engine": "Check the gateway's limits and the API server's CPU, and raise "
     "--api-server-count.",
     "queueing": "To tell --max-num-seqs from a full KV cache, the window needs the server's "
-    "metrics: check --metrics-url, or raise --duration.",
+    "metrics: check {metrics_url}, or raise {duration}.",
 }
 _FEWEST_SAMPLES = 3  # fewer look like a plateau by chance
 _FULL_STEP_TOKENS = 1024  # below any usual --max-num-batched-tokens
@@ -39,14 +42,12 @@ _PROMPT_HEAVY = 4  # input tokens for each output token
 
 
 def _diagnosis(cause: str, evidence: str) -> Diagnosis:
-    return Diagnosis(cause, evidence, _FIXES[cause])
+    return Diagnosis(cause, evidence, with_flags(_FIXES[cause]))
 
 
-def explain(
-    cell: CellSummary, record: CellRecord, requests: pd.DataFrame, server: pd.DataFrame
-) -> None:
-    """Adds figures, warnings and a diagnosis. `requests` are the attempt's, warm-up included."""
-    if requests.empty or record.window_start is None or record.window_end is None:
+def explain(cell: CellSummary, record: CellRecord, requests: Rows, server: pd.DataFrame) -> None:
+    """Add figures, warnings and a diagnosis. `requests` are the attempt's, warm-up included."""
+    if not len(requests) or record.window_start is None or record.window_end is None:
         return
     window = Window(record.window_start, record.window_end)
     warnings = list(check_stalls(requests, window, record.loop_lag_max_ms / 1e3))
@@ -57,18 +58,18 @@ def explain(
     cell.warnings += [warning for warning in warnings if warning.code not in known]
 
 
-def _add_shared_prefix(cell: CellSummary, rows: pd.DataFrame) -> None:
-    """The input that the cache served on purpose, which the roofline must not charge for."""
-    rows = rows.loc[rows["status"] == "ok", ["cached_tokens", "cacheable_tokens", "input_tokens"]]
-    hits = np.fmin(rows["cached_tokens"], rows["cacheable_tokens"].fillna(0)).sum()
-    if hits > 0.05 * (tokens := rows["input_tokens"].sum()) > 0:
+def _add_shared_prefix(cell: CellSummary, rows: Rows) -> None:
+    """Add the input that the cache served on purpose, which the roofline must not charge for."""
+    rows = rows.succeeded
+    hits = np.fmin(rows["cached_tokens"], np.nan_to_num(rows["cacheable_tokens"])).sum()
+    if hits > 0.05 * (tokens := np.nansum(rows["input_tokens"])) > 0:
         cell.figures["shared_prefix_share"] = float(hits / tokens)
 
 
 def _read_server(
-    cell: CellSummary, record: CellRecord, rows: pd.DataFrame, server: pd.DataFrame, window: Window
+    cell: CellSummary, record: CellRecord, rows: Rows, server: pd.DataFrame, window: Window
 ) -> list[CellWarning]:
-    ends = floats(rows, "sent_at") + floats(rows, "open_ms") / 1e3
+    ends = rows.ended_at
     inside = ServerWindow.of(server, window)
     held = ServerWindow.of(server, Window(window.start, ends.max()))  # the load outlasts the window
     figures = {
@@ -78,7 +79,7 @@ def _read_server(
         "server_preemptions": inside.rise("preemptions"),
     }
     # The server times a request when it ends, so these cover the ends of the window's requests.
-    ends = ends[window.holds(floats(rows, "sent_at")) & (rows["status"] == "ok").to_numpy()]
+    ends = window.begun(rows.succeeded).ended_at
     if len(ends):
         margin_s = 2.0 if record.finite else 0.0
         timed = ServerWindow.of(server, Window(ends.min() - margin_s, ends.max() + margin_s))
@@ -143,12 +144,8 @@ def _steps_are_full(cell: CellSummary, replicas: int) -> bool:
 
 def explain_curves(cells: Sequence[CellSummary]) -> None:
     """Diagnoses the cells where more requests in flight bought little more throughput."""
-    curves: dict[object, list[CellSummary]] = {}
-    for cell in sorted(cells, key=lambda cell: cell.level):
-        if cell.verdict != "invalid" and "ttft_mean_ms" in cell.figures:
-            key = (cell.label, cell.profile, cell.input_tokens, cell.output_tokens, cell.axis)
-            curves.setdefault(key, []).append(cell)
-    for curve in curves.values():
+    timed = (c for c in cells if c.verdict != "invalid" and "ttft_mean_ms" in c.figures)
+    for curve in (each.cells for each in group_curves(timed)):
         for cell in curve:
             load = cell.figures["mean_in_flight"]
             lower = [
@@ -192,7 +189,7 @@ def _slowdown_cause(cell: CellSummary, lower: CellSummary, lowest: CellSummary) 
         )
     prompt_heavy = now["input_tokens_per_s"] >= _PROMPT_HEAVY * now["output_tokens_per_s"]
     # Prompts that were sent all at once also waited for each other.
-    prompt_s = lowest.figures["ttft_mean_ms"] / 1e3 / ((lowest.finite and lowest.users) or 1)
+    prompt_s = lowest.figures["ttft_mean_ms"] / 1e3 / ((lowest.key.finite and lowest.users) or 1)
     if prompt_heavy and now["requests_per_s"] * prompt_s >= 0.5:
         return _diagnosis(
             "prefill-bound",

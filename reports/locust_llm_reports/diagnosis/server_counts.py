@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
+from locust_llm_reports.cells.rows import Flags, Floats, Rows
 from locust_llm_reports.cells.warnings import CellWarning
-from locust_llm_reports.cells.window import Flags, Floats, floats
 from locust_llm_reports.diagnosis.server_window import ServerWindow
 
 _SLACK_S = 0.1  # between an event on the server, its counter, and our seeing it
@@ -43,8 +42,8 @@ class _Scrapes:
         return (end >= self.earliest_start) & (begin <= self.latest_end)
 
 
-def check_counts(rows: pd.DataFrame, server: ServerWindow) -> Iterator[CellWarning]:
-    """`server` must hold no scrape from another cell's time."""
+def check_counts(rows: Rows, server: ServerWindow) -> Iterator[CellWarning]:
+    """Compare our rows with `server`, which must hold no scrape from another cell's time."""
     if server.resets:
         evidence = (
             f"The server's counters fell back {server.resets} time(s): it restarted, or several "
@@ -55,12 +54,11 @@ def check_counts(rows: pd.DataFrame, server: ServerWindow) -> Iterator[CellWarni
     if not any(len(samples) > 1 for samples in server.replicas):
         return
     scrapes = _Scrapes.of(server)
-    sent, ok = floats(rows, "sent_at"), (rows["status"] == "ok").to_numpy()
-    end = sent + floats(rows, "open_ms") / 1e3
-    first = np.fmin(sent + floats(rows, "ttft_ms") / 1e3, end)
+    sent, ok, end = rows["sent_at"], rows.ok, rows.ended_at
+    first = np.fmin(rows.first_token_at, end)
     inputs, outputs = _most_tokens(rows, "input"), _most_tokens(rows, "output")
     # llama.cpp leaves the tokens that it found in its cache out of its count.
-    reusable = np.fmax(floats(rows, "cached_tokens"), floats(rows, "cacheable_tokens"))
+    reusable = np.fmax(rows["cached_tokens"], rows["cacheable_tokens"])
     computed = inputs - np.nan_to_num(reusable)
     # A prompt is counted by its first token; a request and its output by its end.
     bounds = {
@@ -68,7 +66,7 @@ def check_counts(rows: pd.DataFrame, server: ServerWindow) -> Iterator[CellWarni
         "input_tokens": (np.where(ok, computed, 0), inputs, first),
         "output_tokens": (np.where(ok, outputs, 0), outputs, end),
     }
-    evidence = _dropped(rows[scrapes.surely(end, end)], server)
+    evidence = _dropped(rows.where(scrapes.surely(end, end)), server)
     for counter, (least, most, by) in bounds.items():
         counted = server.rise(counter)
         if evidence or counted is None or (counter != "finished" and rows["estimated"].any()):
@@ -90,32 +88,32 @@ def check_counts(rows: pd.DataFrame, server: ServerWindow) -> Iterator[CellWarni
     if evidence:
         yield CellWarning("counts_disagree", evidence)
     else:
-        yield from _cache_hits(rows[scrapes.possibly(sent, first)], server)
+        yield from _cache_hits(rows.where(scrapes.possibly(sent, first)), server)
 
 
-def _most_tokens(rows: pd.DataFrame, side: str) -> Floats:
-    got, asked = floats(rows, f"{side}_tokens"), floats(rows, f"asked_{side}_tokens")
-    if (rows["status"] == "ok").any():
-        asked = np.where(np.isnan(asked), rows[f"{side}_tokens"].max(), asked)
-    return np.where(rows["status"] == "ok", got, np.fmax(got, asked))
+def _most_tokens(rows: Rows, side: str) -> Floats:
+    got, asked = rows[f"{side}_tokens"], rows[f"asked_{side}_tokens"]
+    if rows.ok.any():
+        asked = np.where(np.isnan(asked), np.fmax.reduce(got), asked)
+    return np.where(rows.ok, got, np.fmax(got, asked))
 
 
-def _dropped(ended: pd.DataFrame, server: ServerWindow) -> str:
-    lost = ended["status"].isin(("cut", "empty"))
+def _dropped(ended: Rows, server: ServerWindow) -> str:
+    lost = (ended["status"] == "cut") | (ended["status"] == "empty")
     if server.mean("waiting") == 0:  # else a request with no answer may just have been queueing
-        lost |= (ended["status"] == "timeout") & ended["ttft_ms"].isna()
+        lost |= (ended["status"] == "timeout") & np.isnan(ended["ttft_ms"])
     finished = server.rise("finished")
     if finished is None or lost.sum() <= _SOME_REQUESTS * len(ended):
         return ""
     return (
         f"{lost.sum():,} of {len(ended):,} requests were dropped with no error: we got "
-        f"{(ended['status'] == 'ok').sum():,} whole replies, and the server counted "
+        f"{ended.ok.sum():,} whole replies, and the server counted "
         f"{finished:,.0f} as finished."
     )
 
 
-def _cache_hits(rows: pd.DataFrame, server: ServerWindow) -> Iterator[CellWarning]:
-    hits, allowed = server.rise("cached_tokens"), floats(rows, "cacheable_tokens").sum()
+def _cache_hits(rows: Rows, server: ServerWindow) -> Iterator[CellWarning]:
+    hits, allowed = server.rise("cached_tokens"), rows["cacheable_tokens"].sum()
     # Older versions also count the hits of a preempted request on its own blocks.
     if hits and not server.rise("preemptions"):
         share = (hits - allowed) / max(hits, np.nansum(_most_tokens(rows, "input")))

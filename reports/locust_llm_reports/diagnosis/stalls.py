@@ -7,10 +7,10 @@ much longer than their like did at other times, and which their prompts' prefill
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
+from locust_llm_reports.cells.rows import Rows
 from locust_llm_reports.cells.warnings import CellWarning
-from locust_llm_reports.cells.window import Window, floats
+from locust_llm_reports.cells.window import Window
 
 _SHORTEST_STALL_S = 1.0
 _SILENCES_TRIED = 5
@@ -18,12 +18,12 @@ _FEWEST_PEERS = 3
 _STEP_TOKENS = 8192  # of prompts that a step may work on without finishing them
 
 
-def check_stalls(rows: pd.DataFrame, window: Window, client_lag_s: float) -> Iterator[CellWarning]:
-    rows = rows[rows["status"] == "ok"].dropna(subset=["ttft_ms", "input_tokens", "output_tokens"])
-    sent = floats(rows, "sent_at")
-    ttft_s, e2e_s = floats(rows, "ttft_ms") / 1e3, floats(rows, "e2e_ms") / 1e3
+def check_stalls(rows: Rows, window: Window, client_lag_s: float) -> Iterator[CellWarning]:
+    rows = rows.succeeded
+    rows = rows.where(~np.isnan(rows["ttft_ms"] + rows["input_tokens"] + rows["output_tokens"]))
+    sent, ttft_s, e2e_s = rows["sent_at"], rows["ttft_ms"] / 1e3, rows["e2e_ms"] / 1e3
     first, end = sent + ttft_s, sent + e2e_s
-    inputs, outputs = floats(rows, "input_tokens").clip(1), floats(rows, "output_tokens").clip(1)
+    inputs, outputs = rows["input_tokens"].clip(1), rows["output_tokens"].clip(1)
     events = np.sort(np.concatenate([first, end, [window.start]]))
     events = events[events >= window.start]
     for index in np.argsort(-np.diff(events))[:_SILENCES_TRIED]:

@@ -4,12 +4,10 @@ import math
 from collections.abc import Iterable
 
 from locust_llm_core.model import roofline
-from locust_llm_core.model.roofline import Hardware, parse_hardware
-from locust_llm_core.model.transformer import Transformer, find_model
+from locust_llm_core.model.roofline import Hardware
+from locust_llm_core.model.transformer import Transformer
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.cells.warnings import CellWarning
-
-__all__ = ["Hardware", "apply_roofline", "parse_hardware"]
 
 _REAL_COMPUTE_LIMIT = 0.9  # the peak leaves no time for anything but matrix products
 _LIMIT_WITH_NOISE = 1.1
@@ -18,12 +16,11 @@ _LIMIT_WITH_NOISE = 1.1
 def apply_roofline(
     cells: Iterable[CellSummary],
     hardware: Hardware,
-    model: str,
+    transformer: Transformer,
     time_scale: float = 1.0,
     replicas: int = 1,
 ) -> None:
-    """`model` is a served name or a config.json; `hardware` is one replica's."""
-    transformer = find_model(model)
+    """Add each cell's shares of one replica's `hardware`, and warn where they are impossible."""
     for cell in cells:
         inputs, outputs = _token_rates(cell)
         if not inputs + outputs:

@@ -1,14 +1,11 @@
 """autoscaling/: Kubernetes manifests for one curve, each threshold with its derivation."""
 
-import re
-from dataclasses import dataclass
-
 import jinja2
 
-from locust_llm_core.errors import InputError
 from locust_llm_reports.advice.autoscaling import IDLE_CLEARANCE, IN_FLIGHT_SHARE
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.content import wording as say
+from locust_llm_reports.options import ReportOptions
 
 FILES = ("limit.yaml", "monitoring.yaml", "hpa.yaml", "keda.yaml")
 _HISTOGRAMS = {
@@ -18,24 +15,8 @@ _HISTOGRAMS = {
 _DEFAULT_MOST_REPLICAS = 10
 
 
-@dataclass(frozen=True)
-class KubernetesNames:
-    """The Deployment to scale. Both names go into YAML and PromQL, so both are checked."""
-
-    deployment: str
-    namespace: str
-
-    def __post_init__(self) -> None:
-        for flag, name in (("--deployment", self.deployment), ("--namespace", self.namespace)):
-            if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,52}[a-z0-9])?", name):
-                raise InputError(
-                    f"{flag}: {name!r:.60} is not a Kubernetes name. Use up to 54 lower-case "
-                    "letters, digits and inner hyphens."
-                )
-
-
-def to_manifests(result: CurveResult, target: KubernetesNames) -> dict[str, str]:
-    """The text of each file, or none for a curve without a cap."""
+def to_manifests(result: CurveResult, options: ReportOptions) -> dict[str, str]:
+    """Return the text of each file, or none for a curve without a cap."""
     thresholds, cap = result.thresholds, result.curve.at(result.shape.cap)
     if not thresholds or not cap:
         return {}
@@ -48,12 +29,12 @@ def to_manifests(result: CurveResult, target: KubernetesNames) -> dict[str, str]
     environment.filters |= {"number": say.number, "quantity": _quantity}
     needed = cap.figures.get("replicas_needed")
     facts = {
-        "name": target.deployment,
-        "namespace": target.namespace,
+        "name": options.deployment,
+        "namespace": options.namespace,
         "subject": "".join(c if c.isprintable() else " " for c in say.subject(result)),
         "cap": say.load_of(cap),
         "cap_reason": result.shape.cap_reason,
-        "replicas": say.counted(result.source.deployment.replicas, "replica"),
+        "replicas": say.counted(result.source.options.replicas, "replica"),
         "thresholds": thresholds,
         "latency": thresholds.latency,
         "histogram": thresholds.latency and _HISTOGRAMS[thresholds.latency.metric],

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from locust_llm_core.runfolder.writer import one_line
+from locust_llm_core.text import one_line
 from locust_llm_reports.content.document import (
     Answer,
     Block,

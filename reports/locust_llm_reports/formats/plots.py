@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from locust_llm_core.runfolder.writer import one_line
+from locust_llm_core.text import one_line
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Chart, HeatMap, Line, Panel
 

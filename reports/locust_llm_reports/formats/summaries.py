@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from locust_llm_core.runfolder.writer import spreadsheet_text
 from locust_llm_core.slo import METRICS, STATISTICS
+from locust_llm_core.text import spreadsheet_text
 from locust_llm_reports.advice.comparison import Comparison
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
@@ -23,8 +23,6 @@ COLUMNS = (
 )
 _SHAPE_KEYS = (
     *("peak", "knee", "inversion", "avoid_from", "cap", "cap_reason", "interactive"),
-    "highest_within_slo",
-),
     "highest_within_slo",
 )
 
@@ -43,11 +41,17 @@ def _row(cell: CellSummary) -> dict[str, Any]:
     return row
 
 
-def to_csv(results: Sequence[CurveResult]) -> str:
+def summary_table(results: Sequence[CurveResult]) -> tuple[list[str], list[dict[str, Any]]]:
+    """Return the columns and the rows of summary.csv."""
     rows = [_row(cell) for result in results for cell in result.curve.cells]
     further = sorted({name for row in rows for name in row} - set(COLUMNS))
+    return [*COLUMNS, *further], rows
+
+
+def to_csv(results: Sequence[CurveResult]) -> str:
+    columns, rows = summary_table(results)
     text = io.StringIO()
-    writer = csv.DictWriter(text, [*COLUMNS, *further], lineterminator="\n")
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
     for row in rows:
         writer.writerow({k: spreadsheet_text(v) if type(v) is str else v for k, v in row.items()})

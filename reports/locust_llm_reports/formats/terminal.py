@@ -1,5 +1,6 @@
 """The report in a terminal: plain words, tables and text plots that need no colour."""
 
+import io
 import math
 import string
 import sys
@@ -10,7 +11,7 @@ import rich.table
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from locust_llm_core.runfolder.writer import one_line
+from locust_llm_core.text import Screen, one_line
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import (
@@ -29,7 +30,7 @@ _WIDEST, _NARROWEST = 160, 60
 
 
 def cell_line(cell: CellSummary) -> str:
-    """What is printed when a cell ends."""
+    """Return the line that is printed when a cell ends, above its warnings."""
     figures = cell.figures
     rates = (name for name in ("total_tokens_per_s", "requests_per_s") if name in figures)
     facts = [f"{say.number(figures[name])} {say.UNITS[name]}" for name in rates]
@@ -37,15 +38,26 @@ def cell_line(cell: CellSummary) -> str:
     facts.append(f"{figures.get('failed', 0):,.0f} of {figures.get('requests', 0):,.0f} failed")
     length = f" ({cell.input_tokens:,} in)" if cell.input_tokens else ""
     verdict = cell.verdict + (" (simulated)" if cell.simulated else "")
-    lines = [f"{cell.profile}{length}, {say.load_of(cell)}: {', '.join(facts)}, {verdict}"]
-    return "\n    ".join(
-        map(one_line, lines + [f"{w.code}: {w.evidence} {w.fix}" for w in cell.warnings])
-    )
+    return one_line(f"{cell.profile}{length}, {say.load_of(cell)}: {', '.join(facts)}, {verdict}")
+
+
+def warning_lines(cell: CellSummary) -> list[str]:
+    return [one_line(f"{each.code}: {each.evidence} {each.fix}") for each in cell.warnings]
 
 
 def print_report(report: Report) -> None:
-    console = Console(highlight=False, emoji=False, markup=False)
-    console.width = max(_NARROWEST, min(console.width, _WIDEST))
+    print(to_terminal(report, Screen.of(sys.stdout)))
+
+
+def to_terminal(report: Report, screen: Screen) -> str:
+    console = Console(
+        file=io.StringIO(),
+        force_terminal=screen.is_terminal or None,
+        width=max(_NARROWEST, min(screen.width, _WIDEST)),
+        highlight=False,
+        emoji=False,
+        markup=False,
+    )
     with console.capture() as captured:
         console.print()
         for caution in report.document.cautions:
@@ -63,9 +75,7 @@ def print_report(report: Report) -> None:
         console.print()
         console.print(f"Report: {one_line(str(report.folder / 'report.html'))}", soft_wrap=True)
     text = "\n".join(line.rstrip() for line in captured.get().splitlines())
-    if not console.encoding.startswith("utf"):
-        text = text.translate(str.maketrans("─│┌┐└┘┬┤±", "-|++++++~"))
-    sys.stdout.write(text.encode(console.encoding, "replace").decode(console.encoding) + "\n")
+    return text if screen.is_unicode else text.translate(str.maketrans("─│┌┐└┘┬┤±", "-|++++++~"))
 
 
 def _reminder(report: Report) -> Iterator[Text]:

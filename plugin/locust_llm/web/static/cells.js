@@ -28,10 +28,6 @@ export const cellsSection = html(
   axisNote,
 );
 
-export function loadOf({ users, rate }) {
-  return users == null ? `${rate} arrivals/s` : `${number(users)} user${users === 1 ? "" : "s"}`;
-}
-
 function curvesOf(cells) {
   const lengthsDiffer = (cell) =>
     cells.some((other) => other.profile === cell.profile && other.input_tokens !== cell.input_tokens);
@@ -55,7 +51,7 @@ function rowsOf(name, cell) {
   const warning = (text) =>
     html("tr", { class: "llm-warning" }, html("td"), html("td", { colspan: figures.length + 2 }, text));
   return [
-    html("tr", {}, html("td", {}, name), html("td", {}, loadOf(cell)), figures, verdict),
+    html("tr", {}, html("td", {}, name), html("td", {}, cell.load), figures, verdict),
     ...cell.warnings.map(warning),
   ];
 }

@@ -2,28 +2,21 @@
 
 import { html, show } from "./elements.js";
 
-const { profiles, chosen, fields } = window.templateArgs.llm_form;
+const { profiles, chosen, fields, default_users } = window.templateArgs.llm_form;
 const MODES = {
   hold: ["Hold users", "Holds the number of users below. Each change by Edit adds a point."],
   users: ["Sweep users", "Measures each level in turn, then stops. “auto” looks for the knee."],
   rate: ["Sweep rates", "Sends each rate in turn, however slow the server gets, then stops."],
 };
-const HINTS = {
-  model: "the server's only model",
-  input_tokens: "the profile's",
-  output_tokens: "the profile's",
-  duration: "until the figures are tight",
-  warmup: "until steady",
-  timeout: "30m",
-  slo: "ttft_p95<1.2s,e2e_p99<30s",
-  label: "the model's name",
-};
+// Any other field goes into the section that folds away.
+const PLACED = ["profile", "model", "input_tokens", "output_tokens", "users", "rate", "duration"];
+const folded = Object.keys(fields).filter((name) => !PLACED.includes(name));
 
 // These outlive the form, so that the next test opens with the last one's values.
 const values = Object.fromEntries(Object.entries(fields).map(([name, f]) => [name, f.value]));
 let picked = chosen.length ? chosen : [firstChoice()];
 let mode = values.rate ? "rate" : values.users || picked.length > 1 ? "users" : "hold";
-values.users ||= "1,2,4,8,16,32,64,128";
+values.users ||= default_users;
 values.rate ||= "1,2,4,8";
 
 function firstChoice() {
@@ -31,7 +24,7 @@ function firstChoice() {
 }
 
 function field(name) {
-  const input = html("input", { placeholder: HINTS[name], spellcheck: "false" });
+  const input = html("input", { placeholder: fields[name].hint, title: fields[name].purpose, spellcheck: "false" });
   input.value = values[name];
   input.addEventListener("input", () => (values[name] = input.value));
   return html("label", { class: "llm-field" }, html("span", {}, fields[name].label), input);
@@ -91,9 +84,8 @@ export function addFields(form) {
     html(
       "details",
       {},
-      html("summary", {}, "Latency limits, label, warm-up and timeout"),
-      row("slo", "label"),
-      row("warmup", "timeout"),
+      html("summary", {}, folded.map((name) => fields[name].label).join(", ")),
+      folded.filter((_, index) => index % 2 === 0).map((_, pair) => row(...folded.slice(2 * pair, 2 * pair + 2))),
     ),
     group("Load", modeChoices, modeHint),
     row("users", "rate", "duration"),

@@ -1,6 +1,6 @@
 // The LLM tab. It asks for state once a second, and only while it can be seen.
 
-import { cellsSection, cellsTable, loadOf, showCells } from "./cells.js";
+import { cellsSection, cellsTable, showCells } from "./cells.js";
 import { html, number, show } from "./elements.js";
 import { liveChartsSection, showLiveCharts } from "./live_charts.js";
 
@@ -65,7 +65,7 @@ function draw(lost) {
     state.has_report != null && html("a", { href: "./llm/run.zip", download: "" }, "Download run folder"),
   );
   const errors = [lost && "Locust does not answer, so these figures are old. Reload the page.", state.error];
-  const notes = (state.notes ?? []).filter((note) => !(state.error && note.startsWith("Stopped:")));
+  const notes = state.notes ?? [];
   show(
     alerts,
     errors.filter(Boolean).map((text) => html("p", { class: "llm-error", role: "alert" }, text)),
@@ -95,7 +95,7 @@ function statusText() {
   if (phase === "measuring") {
     phase = state.hold ? `${Math.floor(now.window_s)} s measured` : `measuring, ${Math.floor(now.progress * 100)}%`;
   }
-  return `${place}${now.profile}, ${loadOf(now)}${workers}, ${phase}. ${counts}`;
+  return `${place}${now.profile}, ${now.load}${workers}, ${phase}. ${counts}`;
 }
 
 function strain() {

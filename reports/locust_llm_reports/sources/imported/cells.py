@@ -3,12 +3,14 @@
 import re
 import statistics
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from locust_llm_core.runfolder.keys import Rate, Users, cell_key
+from locust_llm_reports.cells.stopping import KEPT_UP_SHARE
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.cells.warnings import CellWarning
 from locust_llm_reports.curves.curve import IMPORTED, group_curves
-from locust_llm_reports.curves.shape import KEPT_UP_SHARE, MOST_FAILURES, failure_share
+from locust_llm_reports.curves.shape import MOST_FAILURES, failure_share
 from locust_llm_reports.sources.imported import units
 from locust_llm_reports.sources.imported.failures import SAME_WORKLOAD
 from locust_llm_reports.sources.imported.rows import ResultRow
@@ -67,7 +69,8 @@ def align_lengths(cells: Sequence[CellSummary]) -> None:
             unmatched = first - lengths[cell.label] if own and own not in first else set()
             near = [other for other in unmatched if 1 / _SAME_LENGTH < other / own < _SAME_LENGTH]
             if len(near) == 1:
-                setattr(cell, side, near[0])
+                aligned: dict[str, Any] = {side: near[0]}
+                cell.key = cell.key._replace(curve=cell.key.curve._replace(**aligned))
 
 
 def place(row: ResultRow) -> Hashable:
@@ -165,7 +168,10 @@ def _cell(rows: Sequence[ResultRow]) -> CellSummary:
     )
     texts, rate = rows[0].texts, figures.pop("rate", None)
     profile = texts.get("profile") or IMPORTED
-    cell = CellSummary(texts["label"], profile, users, rate, input_tokens, output_tokens, figures)
+    load = Users(users) if users else Rate(rate or 0.0)
+    cell = CellSummary(
+        texts["label"], cell_key(profile, load, input_tokens, output_tokens), figures
+    )
     cell.simulated = texts.get("simulated", "").lower() in ("true", "yes", "1")
     if failure_share(cell) > MOST_FAILURES:
         cell.warnings.append(CellWarning("failures", "The file counts failed requests."))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from locust_llm_core.runfolder.keys import Axis, CellKey, CurveKey, load_on
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import IMPORTED, Curve
 from locust_llm_reports.sources.imported.rows import ResultRow
@@ -18,16 +19,16 @@ def lost_cells(failed: Sequence[ResultRow], curves: Sequence[Curve]) -> Iterator
         least = min(distances.values())
         nearest = [curve for curve in curves if distances[curve] == least < math.inf]
         if len(nearest) == 1:
-            label, (profile, *lengths, axis) = nearest[0].label, nearest[0].key
+            label, key = nearest[0].label, nearest[0].key
         elif not nearest and row.figures.keys() & {"users", "rate"}:
             label, profile = row.texts["label"], row.texts.get("profile") or IMPORTED
-            lengths = [round(row.figures.get(side, 0)) or None for side in _SIDES]
-            axis = "users" if "users" in row.figures else "rate"
+            inputs, outputs = (round(row.figures.get(side, 0)) or None for side in _SIDES)
+            axis: Axis = "users" if "users" in row.figures else "rate"
+            key = CurveKey(profile, inputs, outputs, axis)
         else:
             continue
-        level = row.figures[axis]
-        users, rate = (round(level), None) if axis == "users" else (None, level)
-        yield CellSummary(label or curves[0].label, profile, users, rate, lengths[0], lengths[1])
+        load = load_on(key.axis, row.figures[key.axis])
+        yield CellSummary(label or curves[0].label, CellKey(key, load))
 
 
 def _distance(row: ResultRow, curve: Curve) -> float:

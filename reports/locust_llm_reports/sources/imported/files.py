@@ -5,7 +5,6 @@ from pathlib import Path
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.tables import TABLE_LIMIT_BYTES, parse_table, read_text
-from locust_llm_core.units import parse_count
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.sources.imported import units, vllm_bench
 from locust_llm_reports.sources.imported.columns import ColumnChoices
@@ -76,7 +75,7 @@ def _add_lengths(figures: dict[str, float], options: ReportOptions) -> None:
         if total and done:
             figures.setdefault(name, total / done)
         if given:
-            figures.setdefault(name, parse_count(given, f"--{side}-tokens"))
+            figures.setdefault(name, given)
 
 
 def _given_unit(text: str) -> float:

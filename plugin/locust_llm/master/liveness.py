@@ -2,25 +2,18 @@
 
 import math
 
-from locust_llm.client.target import Target
-from locust_llm.server.discovery import Discovery
-from locust_llm.server.probes import Prober
+from locust_llm.master.links import ServerLink
 from locust_llm.worker.protocol import WorkerReport
-from locust_llm_core.errors import InputError
-from locust_llm_core.workload.request import Request
+from locust_llm_core.errors import RunError
 
 _FAILURES_IN_A_ROW = 5
 _BARREN_S = 3.0
 _SILENT_S = 30.0
 
 
-class RunError(Exception):
-    """The run cannot go on, though it can be resumed."""
-
-
 class Liveness:
-    def __init__(self, target: Target, probe: Request, now: float) -> None:
-        self._target, self._probe = target, probe
+    def __init__(self, server: ServerLink, now: float) -> None:
+        self._server = server
         self._failures = 0
         self._alive_at = now
         self.failing_since = math.inf  # when the earliest failure since the last success was sent
@@ -35,6 +28,7 @@ class Liveness:
                 self.failing_since = min(self.failing_since, row.sent_at)
 
     def check(self, reports: list[WorkerReport], now: float) -> None:
+        """Raise RunError if the server has gone."""
         quiet_s = now - self._alive_at
         holds_nothing = all(now - report.ended_before < _BARREN_S for report in reports)
         if self._failures >= _FAILURES_IN_A_ROW and quiet_s > _BARREN_S and holds_nothing:
@@ -42,21 +36,12 @@ class Liveness:
             self.confirm_after_failures()
         elif quiet_s > _SILENT_S and any(report.in_flight for report in reports):
             self._alive_at = now
-            self._confirm_it_answers()
+            if problem := self._server.why_not_answering():
+                raise RunError(problem)
 
     def confirm_after_failures(self) -> None:
         if not self._failures:
             return
         self._failures = 0
-        try:
-            Prober(self._target).probe(self._probe)
-        except InputError as error:
-            raise RunError(f"The server has stopped serving: {error}") from None
-
-    def _confirm_it_answers(self) -> None:
-        discovery = Discovery(self._target)
-        try:
-            if not (discovery.answers() or discovery.answers()):
-                raise RunError(f"{self._target.host} has stopped answering. Check its log.")
-        finally:
-            discovery.close()
+        if problem := self._server.why_not_serving():
+            raise RunError(f"The server has stopped serving: {problem}")

@@ -1,0 +1,100 @@
+"""Summarizes a run folder. A cell's verdict is worked out here alone, for a live run too."""
+
+from pathlib import Path
+
+import numpy as np
+
+from locust_llm_core.errors import InputError
+from locust_llm_core.flags import flag
+from locust_llm_core.model.transformer import Transformer, find_model
+from locust_llm_core.runfolder.keys import cell_key
+from locust_llm_core.runfolder.reader import RunData, read_run
+from locust_llm_core.runfolder.records import CellRecord, RunInfo
+from locust_llm_core.slo import Slo, parse_slo
+from locust_llm_reports.cells.checks import check_cell
+from locust_llm_reports.cells.figures import add_figures
+from locust_llm_reports.cells.rows import Floats, Rows, known
+from locust_llm_reports.cells.summary import CellSummary
+from locust_llm_reports.diagnosis.causes import explain, explain_curves
+from locust_llm_reports.diagnosis.server_view import add_server_throughput, timeline
+from locust_llm_reports.diagnosis.utilization import apply_roofline
+from locust_llm_reports.options import AdviceOptions
+from locust_llm_reports.sources.source import Source
+
+
+def advice_options(info: RunInfo, given: AdviceOptions | None = None) -> AdviceOptions:
+    """Return the options that the run was given, with those given now in their place."""
+    options = AdviceOptions.parse(info.options | (given.typed if given else {}))
+    if given and given.model_config:
+        options.check_hardware()
+    return options
+
+
+def slo_of(record: CellRecord, options: AdviceOptions) -> Slo | None:
+    return options.slo or (parse_slo(record.slo, "run.json: slo") if record.slo else None)
+
+
+class CellSummarizer:
+    def __init__(self, run: RunData, options: AdviceOptions) -> None:
+        self._run, self._options = run, options
+        self._requests, self._itl = Rows.of(run.requests), Rows.of(run.itl)
+        self._model: Transformer | None = None
+        self.model_error: InputError | None = None  # why the hardware's limits go unchecked
+        if options.hardware:
+            try:
+                name = options.model_config or run.info.server.model
+                self._model = find_model(name, flag("model_config"))
+            except InputError as error:
+                self.model_error = error
+
+    def summarize(self, record: CellRecord) -> CellSummary:
+        run, options = self._run, self._options
+        rows, itl = self._requests.of_attempt(record).in_order_sent(), self._itl.of_attempt(record)
+        cell = CellSummary(run.info.label, record.key, simulated=run.info.server.simulated)
+        add_figures(cell, record, rows, itl, slo_of(record, options))
+        cell.warnings = check_cell(cell, record, rows)
+        explain(cell, record, rows, run.server)
+        add_server_throughput(cell, record, run)
+        if options.hardware and self._model:
+            time_scale = run.info.server.time_scale
+            apply_roofline([cell], options.hardware, self._model, time_scale, options.replicas)
+        names = sorted(name for name in set(rows["profile"]) if isinstance(name, str))
+        if names != [record.profile]:
+            cell.parts = [self._part(cell, record, name, rows, itl) for name in names]
+        return cell
+
+    def _part(
+        self, cell: CellSummary, record: CellRecord, name: str, rows: Rows, itl: Rows
+    ) -> CellSummary:
+        rows, itl = rows.where(rows["profile"] == name), itl.where(itl["profile"] == name)
+        lengths = (_rounded_mean(rows[f"asked_{side}_tokens"]) for side in ("input", "output"))
+        key = cell_key(name, cell.key.load, *lengths)
+        part = CellSummary(cell.label, key, warnings=cell.warnings, simulated=cell.simulated)
+        add_figures(part, record, rows, itl, slo_of(record, self._options))
+        return part
+
+
+def _rounded_mean(values: Floats) -> int | None:
+    return round(float(np.mean(known(values)))) if len(known(values)) else None
+
+
+def load_run_folder(folder: Path, given: AdviceOptions) -> Source:
+    return summarize_run(read_run(folder), given)
+
+
+def summarize_run(run: RunData, given: AdviceOptions) -> Source:
+    info, options = run.info, advice_options(run.info, given)
+    summarizer = CellSummarizer(run, options)
+    cells = [summarizer.summarize(record) for record in info.finished_cells]
+    explain_curves(cells)
+    source = Source(run.folder, cells, options, list(info.notes), info, timeline(run))
+    if info.state == "failed":
+        source.lost = [CellSummary(info.label, record.key) for record in info.cells[-1:]]
+    if error := summarizer.model_error:
+        # A config.json that stayed on the machine that ran must not cost the whole report.
+        if given.hardware or given.model_config:
+            raise error
+        source.notes.append(f"The hardware's limits were not checked. {error}")
+    elif options.hardware:
+        source.hardware = options.hardware.name
+    return source

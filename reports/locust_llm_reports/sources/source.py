@@ -1,0 +1,40 @@
+"""A run folder, or results that were measured elsewhere, once its cells are summarized."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from locust_llm_core.runfolder.records import RunInfo
+from locust_llm_reports.cells.summary import CellSummary
+from locust_llm_reports.options import AdviceOptions
+
+
+@dataclass(eq=False)
+class Source:
+    path: Path
+    cells: list[CellSummary]
+    options: AdviceOptions = field(default_factory=AdviceOptions)
+    notes: list[str] = field(default_factory=list)
+    info: RunInfo | None = None  # None for imported results
+    # server.csv summed over replicas: time_s, running, waiting and kv_usage, where given
+    server: dict[str, list[float]] = field(default_factory=dict)
+    hardware: str = ""  # what the roofline was checked against
+    cautions: list[str] = field(default_factory=list)  # an import's guesses and skipped rows
+    # Cells with no figures: an import's failed rows, or where a run broke off.
+    lost: list[CellSummary] = field(default_factory=list)
+
+    @property
+    def labels(self) -> list[str]:
+        own = [self.info.label] if self.info else []
+        return list(dict.fromkeys(cell.label for cell in self.cells)) or own
+
+    @property
+    def simulated(self) -> bool:
+        in_info = self.info is not None and self.info.server.simulated
+        return in_info or any(cell.simulated for cell in self.cells)
+
+    @property
+    def never_measured(self) -> list[CellSummary]:
+        """The cells that were tried in vain, and have no figures from another try."""
+        measured = {(cell.label, cell.key) for cell in self.cells}
+        lost = {(cell.label, cell.key): cell for cell in self.lost}
+        return [cell for place, cell in lost.items() if place not in measured]
