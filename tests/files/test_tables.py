@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.tables import parse_table, read_text
+from locust_llm_core.tables import parse_table
+from locust_llm_core.text_files import read_text
 
 CELLS = st.text("ab é,;\t|\"'\n1.", min_size=1).map(lambda text: f"x{text}x")
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]

@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.tables import read_text
+from locust_llm_core.text_files import read_text
 from locust_llm_core.workload.fields import Field
 from locust_llm_core.workload.files.fitting import fit_profile
 from locust_llm_core.workload.files.loading import builtin_purposes, find_profile, load_workload

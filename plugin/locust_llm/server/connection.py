@@ -7,7 +7,7 @@ from locust_llm.client.target import Target, tls_context
 from locust_llm.server.options import ServerOptions
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
-from locust_llm_core.tables import read_text
+from locust_llm_core.text_files import read_text
 
 
 def target_of(options: ServerOptions) -> Target:

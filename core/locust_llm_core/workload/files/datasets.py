@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 
 from locust_llm_core.errors import InputError, did_you_mean
-from locust_llm_core.tables import TABLE_LIMIT_BYTES, column_key, parse_table, read_text
+from locust_llm_core.json_records import flatten, is_json, json_records
+from locust_llm_core.tables import TABLE_LIMIT_BYTES, column_key, parse_table
+from locust_llm_core.text_files import read_text
 from locust_llm_core.units import parse_count
 from locust_llm_core.workload.distributions import MOST_TOKENS
-from locust_llm_core.workload.files.records import flatten, is_json, json_records
 from locust_llm_core.workload.workload import DatasetRow, Message
 
 PROMPT_COLUMNS = (

@@ -6,15 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.tables import (
-    TABLE_LIMIT_BYTES,
-    Table,
-    column_key,
-    parse_table,
-    read_text,
-)
+from locust_llm_core.json_records import flatten, is_json, json_records
+from locust_llm_core.tables import TABLE_LIMIT_BYTES, Table, column_key, parse_table
+from locust_llm_core.text_files import read_text
 from locust_llm_core.workload.distributions import MOST_TOKENS
-from locust_llm_core.workload.files.records import flatten, is_json, json_records
 from locust_llm_core.workload.files.times import read_times
 
 # Each in order of preference.

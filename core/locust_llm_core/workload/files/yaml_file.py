@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.tables import read_text
+from locust_llm_core.text_files import read_text
 from locust_llm_core.workload.fields import Field, FieldPath
 
 LIMIT_BYTES = 1_000_000

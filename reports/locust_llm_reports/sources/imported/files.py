@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.tables import TABLE_LIMIT_BYTES, parse_table, read_text
+from locust_llm_core.tables import TABLE_LIMIT_BYTES, parse_table
+from locust_llm_core.text_files import read_text
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.sources.imported import units, vllm_bench
 from locust_llm_reports.sources.imported.columns import ColumnChoices
