@@ -11,8 +11,8 @@ from scripted import Server, plain
 
 SKEWED_CLOCKS = """
 import time
-wall, steady = time.time, time.monotonic
-time.time, time.monotonic = lambda: wall() + 420, lambda: steady() + 9000
+wall, steady = time.time, time.perf_counter
+time.time, time.perf_counter = lambda: wall() + 420, lambda: steady() + 9000
 """
 OTHER_VERSION = "import locust_llm_core.version as v; v.VERSION = '0.0.1'"
 

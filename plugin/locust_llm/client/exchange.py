@@ -1,7 +1,6 @@
 """One request and its reply, from when it is due until it is a Measurement."""
 
-from time import monotonic
-
+from locust_llm.client import clock
 from locust_llm.client.decoder import ReplyDecoder
 from locust_llm.client.frames import Usage
 from locust_llm_core.runfolder.measurement import Measurement
@@ -18,7 +17,7 @@ class Exchange:
     def __init__(self, request: Request, request_id: str, due_at: float | None = None) -> None:
         self.request, self.request_id = request, request_id
         self.reply = ReplyDecoder(keep_text=request.needs_text)
-        self.began_at = monotonic()
+        self.began_at = clock.now()
         self.due_at = self.began_at if due_at is None else min(due_at, self.began_at)
         self.sent_at: float | None = None
         self.ended_at: float | None = None
@@ -39,7 +38,7 @@ class Exchange:
 
     def measurement(self, api_key: str, clock_offset_s: float = 0.0) -> Measurement:
         request, reply = self.request, self.reply
-        ended_at = self.ended_at or monotonic()
+        ended_at = self.ended_at or clock.now()
         sent_at = self.sent_at or ended_at
 
         def since_sent_ms(at: float | None) -> float | None:

@@ -1,7 +1,6 @@
 """The default transport. Reads run in gevent's hub, so a user's greenlet wakes once a request."""
 
 from functools import partial
-from time import monotonic
 from typing import Any
 
 import gevent
@@ -9,6 +8,7 @@ import httptools
 import msgspec
 from gevent.event import Event
 
+from locust_llm.client import clock
 from locust_llm.client.exchange import Exchange
 from locust_llm.client.first_token_poll import BEHIND_S, FIRST_TOKENS
 from locust_llm.client.lag import LagMonitor
@@ -44,7 +44,7 @@ class FastConnection:
         self._unsent = memoryview(socket.seal(self._encode(exchange)))
         self._reading = response = _Response(exchange, self._lag)
         FIRST_TOKENS.add(socket.fileno(), partial(self._read, socket))
-        exchange.sent_at = response.at = monotonic()
+        exchange.sent_at = response.at = clock.now()
         try:
             self._write()
             response.settled.wait()
@@ -73,11 +73,11 @@ class FastConnection:
 
     def _open(self, exchange: Exchange) -> StampedSocket:
         tls = tls_context(self._target.ca_pem) if self._address.tls else None
-        began_at = monotonic()
+        began_at = clock.now()
         try:
             self._socket = socket = StampedSocket(self._address, tls)
         finally:
-            exchange.connect_s += monotonic() - began_at
+            exchange.connect_s += clock.now() - began_at
         loop = gevent.get_hub().loop
         self._watchers = [loop.io(socket.fileno(), _READ), loop.io(socket.fileno(), _WRITE)]
         self._watchers[0].start(self._read, socket)
@@ -170,7 +170,7 @@ class _Response:
         if not self.ended:
             self.ended, self.clean = True, self._reply.http_status is not None and not self._sized
             if not self.clean:
-                self.at = monotonic()
+                self.at = clock.now()
         self.settled.set()
 
     def on_header(self, name: bytes, value: bytes) -> None:

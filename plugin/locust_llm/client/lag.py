@@ -1,8 +1,10 @@
-"""How late the event loop runs. All times in the client are on the monotonic clock."""
+"""How late the event loop runs."""
 
-from time import monotonic, process_time
+from time import process_time
 
 import gevent
+
+from locust_llm.client import clock
 
 _BEAT_S = 0.01
 _BUSY_SHARE = 0.9
@@ -10,13 +12,13 @@ _BUSY_SHARE = 0.9
 
 class LagMonitor:
     def __init__(self) -> None:
-        self._beat_at, self._cpu_s = monotonic(), process_time()
+        self._beat_at, self._cpu_s = clock.now(), process_time()
         self._last_lag_s = self._worst_s = 0.0
         self._timer = gevent.get_hub().loop.timer(_BEAT_S, _BEAT_S, ref=False)
         self._timer.start(self._beat, update=True)
 
     def _beat(self) -> None:
-        now, cpu_s = monotonic(), process_time()
+        now, cpu_s = clock.now(), process_time()
         interval_s = now - self._beat_at
         self._worst_s = max(self._worst_s, interval_s - _BEAT_S)
         # A loop that never rests keeps readers waiting for whole rounds, even if it beats on time.
@@ -26,7 +28,7 @@ class LagMonitor:
 
     def lag_s(self) -> float:
         """After a stall, a read may run before or after the overdue beat: this covers both."""
-        return max(monotonic() - self._beat_at - _BEAT_S, self._last_lag_s)
+        return max(clock.now() - self._beat_at - _BEAT_S, self._last_lag_s)
 
     def take_worst_s(self) -> float:
         worst, self._worst_s = self._worst_s, 0.0

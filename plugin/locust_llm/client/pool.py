@@ -1,10 +1,10 @@
 """Sends requests over kept-alive connections, as many as are needed, each within its deadline."""
 
 from collections.abc import Callable
-from time import monotonic
 
 import gevent
 
+from locust_llm.client import clock
 from locust_llm.client.exchange import Exchange
 from locust_llm.client.fast import FastConnection
 from locust_llm.client.lag import LagMonitor
@@ -45,7 +45,7 @@ class Pool:
                 raise
             exchange.reply.fail("timeout", f"no end within {self.target.timeout_s:g} s (--timeout)")
         finally:
-            exchange.ended_at = exchange.ended_at or monotonic()
+            exchange.ended_at = exchange.ended_at or clock.now()
         self._idle.append(connection)
 
     def close(self) -> None:
@@ -58,7 +58,7 @@ def _perform(connection: Connection, exchange: Exchange) -> None:
     try:
         connection.perform(exchange)
     except UnansweredError as error:
-        lost_s = monotonic() - (exchange.sent_at or exchange.began_at)
+        lost_s = clock.now() - (exchange.sent_at or exchange.began_at)
         if not error.reused or lost_s > _CLOSING_RACE_S:
             raise
         exchange.resent, exchange.sent_at, exchange.ended_at = True, None, None

@@ -2,13 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from time import monotonic
 from typing import Any
 
 import gevent
 import httpx2
 import openai
 
+from locust_llm.client import clock
 from locust_llm.client.exchange import Exchange
 from locust_llm.client.lag import LagMonitor
 from locust_llm.client.target import PATHS, Target, address_of, tls_context
@@ -100,23 +100,23 @@ class SdkConnection:
 
     def _trace(self, step: str, details: dict[str, Any]) -> None:
         if step.endswith("connect_tcp.started"):
-            self._reused, self._connecting_since = False, monotonic()
+            self._reused, self._connecting_since = False, clock.now()
         elif step.endswith("send_request_headers.started") and details["request"].method == b"POST":
             self._stop_connect_clock()
-            self._exchange.sent_at = monotonic()
+            self._exchange.sent_at = clock.now()
 
     def _stop_connect_clock(self) -> None:
         if self._connecting_since is not None:
-            self._exchange.connect_s += monotonic() - self._connecting_since
+            self._exchange.connect_s += clock.now() - self._connecting_since
             self._connecting_since = None
 
     def _read(self, response: httpx2.Response) -> None:
         exchange, reply = self._exchange, self._exchange.reply
         reply.begin(response.status_code)
-        at, clean, chunks = monotonic(), True, response.iter_bytes()
+        at, clean, chunks = clock.now(), True, response.iter_bytes()
         try:
             for count, chunk in enumerate(chunks):
-                at, timed = monotonic(), reply.first_at is not None
+                at, timed = clock.now(), reply.first_at is not None
                 reply.feed(chunk, at)
                 if not timed and reply.first_at is not None:
                     exchange.judge_first_token(self._lag.lag_s())
@@ -128,7 +128,7 @@ class SdkConnection:
                 if not reply.failure:
                     next(chunks, None)  # the body's end, which frees the connection for reuse
         except httpx2.HTTPError:
-            at, clean = monotonic(), reply.over
+            at, clean = clock.now(), reply.over
         exchange.ended_at = at
         reply.end(at, clean=clean)
         raise _ReplyReadError

@@ -5,11 +5,12 @@ import contextlib
 import ssl
 import struct
 import sys
-from time import monotonic, time
+from time import time
 from typing import Any
 
 from gevent import socket
 
+from locust_llm.client import clock
 from locust_llm.client.target import Address
 
 _SO_TIMESTAMPNS = 35
@@ -72,7 +73,7 @@ class StampedSocket:
             data, stamps, _, _ = self._socket.recvmsg(_READ_BYTES, 64)
         else:
             data, stamps = self._socket.recv(_READ_BYTES), []
-        self.arrived_at = self.read_at = now = monotonic()
+        self.arrived_at = self.read_at = now = clock.now()
         self.kernel_stamped = False
         if stamps:
             # The stamp is wall-clock time, so only its age is used. An age that cannot be
@@ -102,9 +103,9 @@ class StampedSocket:
 
 def _connect(address: Address) -> socket.socket:
     expires_at, options = _resolved.get(address, (0.0, []))
-    if monotonic() > expires_at:
+    if clock.now() > expires_at:
         options = list(socket.getaddrinfo(address.hostname, address.port, 0, socket.SOCK_STREAM))
-        _resolved[address] = (monotonic() + _DNS_KEPT_S, options)
+        _resolved[address] = (clock.now() + _DNS_KEPT_S, options)
     for number, (family, kind, protocol, _, peer) in enumerate(options, 1):
         with contextlib.ExitStack() as unless_connected:
             try:

@@ -4,13 +4,13 @@ import logging
 import signal
 import sys
 from collections.abc import Callable
-from time import monotonic
 from typing import Any
 
 import gevent
 from locust.env import Environment
 from locust.runners import STATE_RUNNING, STATE_SPAWNING
 
+from locust_llm.client import clock
 from locust_llm.client.target import Target
 from locust_llm.hooks.progress import Terminal
 from locust_llm.hooks.signals import Signals
@@ -59,7 +59,7 @@ class LocustHooks:
         classes = [c for c in self.environment.user_classes if issubclass(c, LLMUser)]
         if self._testing or not classes:
             return
-        self._testing, self._started_at = True, monotonic()
+        self._testing, self._started_at = True, clock.now()
         self.run, self.error = None, ""
         try:
             output = sys.stderr if self._options.json else sys.stdout
@@ -145,7 +145,7 @@ class LocustHooks:
         self._testing = False
         if run := self.run:
             limit_s = run.spec.run_time_s
-            if limit_s and monotonic() - self._started_at > limit_s - 1:
+            if limit_s and clock.now() - self._started_at > limit_s - 1:
                 run.let_the_window_fill()
             run.stop()
             gevent.sleep(0)  # lets the exit code be set

@@ -7,7 +7,6 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from time import monotonic
 from typing import Any
 
 import gevent
@@ -15,6 +14,7 @@ from gevent import subprocess
 from locust.env import Environment
 from locust.exception import RPCError
 
+from locust_llm.client import clock
 from locust_llm.hooks.logs import quieten_libraries
 from locust_llm.hooks.user import ProfileUser
 from locust_llm.hooks.workers import Workers
@@ -59,11 +59,11 @@ def start_runner(options: RunCommandOptions, say: Callable[[str], None]) -> Iter
     children = [_start_worker(host, port) for _ in range(options.processes)]
 
     def await_workers() -> None:
-        wanted, give_up_at = len(children) + remote, monotonic() + options.expect_workers_max_wait
+        wanted, give_up_at = len(children) + remote, clock.now() + options.expect_workers_max_wait
         if remote and len(workers.present()) < wanted:
             say(f"Waiting for {counted(remote, 'worker')} on port {port}.")
         while len(workers.present()) < wanted:
-            if monotonic() > give_up_at or any(child.poll() is not None for child in children):
+            if clock.now() > give_up_at or any(child.poll() is not None for child in children):
                 raise InputError(
                     f"Only {len(workers.present())} of {wanted} workers arrived. Start each with "
                     f"`locust-llm worker --master-host HOST --master-port {port}`, check that "

@@ -3,9 +3,10 @@
 import os
 import signal
 from collections.abc import Callable, Iterable
-from time import monotonic
 
 import gevent
+
+from locust_llm.client import clock
 
 _ECHO_S = 1.0  # wrappers such as `timeout` deliver one signal twice
 
@@ -26,7 +27,7 @@ class Signals:
 
     def _hear(self, number: int) -> None:
         if not self.exit_code:
-            self.exit_code, self._first_at = 128 + number, monotonic()
+            self.exit_code, self._first_at = 128 + number, clock.now()
             self._on_first()
-        elif monotonic() - self._first_at > _ECHO_S:
+        elif clock.now() - self._first_at > _ECHO_S:
             os._exit(self.exit_code)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from time import monotonic
 from types import TracebackType
 from typing import Any, ClassVar, Self
 
@@ -11,6 +10,7 @@ from locust import User
 from locust.env import Environment
 from locust.exception import InterruptTaskSet, RescheduleTask, StopTest, StopUser
 
+from locust_llm.client import clock
 from locust_llm.client.exchange import Exchange, safe_message
 from locust_llm.master.plan import UserClass
 from locust_llm.worker.cell_load import CellLoad, back_off, converse
@@ -126,7 +126,7 @@ class LLMUser(User):
         load = self.__take_turn()
         # Time in Locust's own wait_time, or in other tasks, is not the generator's lag.
         back_to_back = self.__due_at and not self.__waits and len(self.tasks) == 1
-        due_at = self.__due_at if back_to_back else max(self.__due_at, monotonic())
+        due_at = self.__due_at if back_to_back else max(self.__due_at, clock.now())
         conversation = load.generators[type(self).__name__].conversation()
         next_due_at = converse(conversation, due_at, self.__worker.load, self.__pause_s(load))
         self.__failures = 0 if next_due_at else self.__failures + 1

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from time import monotonic
 from typing import Any
 
 import gevent
@@ -12,6 +11,7 @@ from locust.env import Environment
 from locust.runners import STATE_MISSING, STATE_RUNNING, MasterRunner
 from msgspec.structs import replace
 
+from locust_llm.client import clock
 from locust_llm.client.target import Target
 from locust_llm.hooks.user import LLMUser
 from locust_llm.worker import protocol
@@ -46,7 +46,7 @@ class Workers:
         assert environment.runner
         self._environment, self._runner = environment, environment.runner
         self._master = self._runner if isinstance(self._runner, MasterRunner) else None
-        self._epoch_s = time.time() - monotonic()
+        self._epoch_s = time.time() - clock.now()
         self.members: dict[str, WorkerInfo] = {}
         self._listeners: list[Callable[[WorkerReport], None]] = []
         self._cell = (0, 0)
@@ -59,7 +59,7 @@ class Workers:
         self._runner.register_message(protocol.REPORT, self._on_report)
 
     def now(self) -> float:
-        return self._epoch_s + monotonic()
+        return self._epoch_s + clock.now()
 
     def wait(self) -> None:
         gevent.sleep(protocol.REPORT_EVERY_S / 2)
@@ -96,7 +96,7 @@ class Workers:
 
     def sync(self, setup: SetWorkload, connections: int) -> list[str]:
         if not self.members:  # a new run, perhaps hours after the last
-            self._epoch_s = time.time() - monotonic()
+            self._epoch_s = time.time() - clock.now()
         target = setup.target
         best: dict[str, tuple[float, float, dict[str, Any]]] = {}
         refusals = []
@@ -137,7 +137,7 @@ class Workers:
             own = replace(order, worker=member.index, rank=rank, workers=len(self.members))
             own.clock_offset_s, own.starts_at = member.clock_offset_s, starts_at
             own.max_in_flight = math.ceil(order.max_in_flight / len(self.members))
-            member.heard_at = monotonic()
+            member.heard_at = clock.now()
             self._runner.send_message(protocol.ORDER, protocol.encoded(own), node)
 
     def halt(self, grace_s: float = 0.0, *, last: bool = False) -> None:
@@ -165,7 +165,7 @@ class Workers:
         for node, member in self.members.items():
             if member.trouble:
                 return f"{member.name} {member.trouble}."
-            if node not in present or (self._master and monotonic() - member.heard_at > _ANSWER_S):
+            if node not in present or (self._master and clock.now() - member.heard_at > _ANSWER_S):
                 return f"{member.name} died or stalled."
         if newcomers := present - self.members.keys():
             return f"{self._name(min(newcomers))} joined in mid-cell."
@@ -187,7 +187,7 @@ class Workers:
         lost = report.rows_so_far - self._rows_seen.get(node, 0) - len(report.rows)
         self._rows_seen[node] = report.rows_so_far
         if (member := self.members.get(node)) and (report.cell, report.attempt) == self._cell:
-            member.heard_at = monotonic()
+            member.heard_at = clock.now()
             if lost:
                 member.trouble = f"sent {lost:,} rows that never arrived"
             elif report.state == "halted":
@@ -201,8 +201,8 @@ class Workers:
         self._halts[node] = report.halt_number
 
     def _await(self, nodes: set[str], answered: Callable[[str], bool], seconds: float) -> None:
-        give_up_at = monotonic() + seconds
-        while monotonic() < give_up_at and not all(map(answered, nodes & self.present())):
+        give_up_at = clock.now() + seconds
+        while clock.now() < give_up_at and not all(map(answered, nodes & self.present())):
             gevent.sleep(0.002)
 
     def _objection(self, reply: dict[str, Any], target: Target) -> str:

@@ -3,12 +3,12 @@
 import random
 import re
 from collections.abc import Callable, Generator
-from time import monotonic
 
 import gevent
 from gevent.pool import Group
 from locust.env import Environment
 
+from locust_llm.client import clock
 from locust_llm.client.exchange import Exchange
 from locust_llm.client.pool import Pool
 from locust_llm.worker.in_flight import InFlight
@@ -30,7 +30,7 @@ def back_off(failures_in_a_row: int) -> None:
 
 def sleep_until(at: float) -> None:
     """Sleep until then. One sleep may end early, as gevent counts from the loop's cached time."""
-    while (left_s := at - monotonic()) > 0:
+    while (left_s := at - clock.now()) > 0:
         gevent.sleep(left_s)
 
 
@@ -147,7 +147,7 @@ def converse(
         load.record(exchange, load.measure(exchange))
         if exchange.reply.failure:
             return None
-        due_at = (exchange.ended_at or monotonic()) + request.think_s
+        due_at = (exchange.ended_at or clock.now()) + request.think_s
         try:
             request = conversation.send(exchange.reply.text)
         except StopIteration:

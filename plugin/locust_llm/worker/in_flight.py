@@ -3,11 +3,11 @@
 import errno
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from time import monotonic
 from typing import Any
 
 import gevent
 
+from locust_llm.client import clock
 from locust_llm.client.exchange import Exchange
 from locust_llm.worker.protocol import SLOT_S
 from locust_llm_core.runfolder.measurement import Measurement
@@ -17,7 +17,7 @@ _OWN_LIMITS = (errno.EMFILE, errno.ENFILE, errno.EADDRNOTAVAIL)
 
 @dataclass(frozen=True)
 class Watermarks:
-    """Times are on the monotonic clock."""
+    """Times are those of `clock.now`."""
 
     ended_before: float
     answered_before: float
@@ -59,7 +59,7 @@ class InFlight:
         return rows, gaps
 
     def watermarks(self) -> Watermarks:
-        now = answered_before = monotonic()
+        now = answered_before = clock.now()
         last_token_at, input_tokens, frames = self._last_token_at, self._input_tokens, self._frames
         for exchange in self.open:
             if at := exchange.reply.last_at:

@@ -37,7 +37,7 @@ class StartCell(msgspec.Struct, tag=True, kw_only=True):
     worker: int = 0  # Locust's index, for the rows
     rank: int = 0  # among the workers of this cell
     workers: int = 1
-    clock_offset_s: float = 0.0  # from the worker's monotonic clock to the run's
+    clock_offset_s: float = 0.0  # from the worker's clock to the run's
     starts_at: float = 0.0
     load: Load  # of all workers together
     max_in_flight: int

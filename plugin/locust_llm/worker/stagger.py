@@ -1,10 +1,9 @@
 """Holds each of a worker's users back until the ramp gives it its turn to start."""
 
-from time import monotonic
-
 import gevent
 from gevent.lock import Semaphore
 
+from locust_llm.client import clock
 from locust_llm.client.exchange import Exchange
 from locust_llm_core.workload.pacing import Pilot, Ramp
 
@@ -39,18 +38,18 @@ class Stagger:
         self._troubled = True
 
     def run(self) -> None:
-        ramp = Ramp(self._users, monotonic())
+        ramp = Ramp(self._users, clock.now())
         try:
             while not ramp.done:
                 pilot = self._progress()
                 judged = pilot is not None and pilot.cycle_s is not None
-                for _ in range(ramp.advance(monotonic(), pilot, self._troubled)):
+                for _ in range(ramp.advance(clock.now(), pilot, self._troubled)):
                     self._turns.release()
                 longest_s = _LONGEST_WAIT_S if judged else _SHORTEST_WAIT_S
                 if not ramp.done:
-                    gevent.sleep(max(0.0, min(ramp.next_at - monotonic(), longest_s)))
+                    gevent.sleep(max(0.0, min(ramp.next_at - clock.now(), longest_s)))
         finally:
-            self.done_at = monotonic()
+            self.done_at = clock.now()
             self._turns.release()
 
     def _progress(self) -> Pilot | None:

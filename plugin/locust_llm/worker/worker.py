@@ -6,7 +6,7 @@ import logging
 import math
 import os
 import sys
-from time import monotonic, process_time
+from time import process_time
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -16,6 +16,7 @@ from locust.env import Environment
 from locust.exception import StopUser
 from locust.runners import WorkerRunner
 
+from locust_llm.client import clock
 from locust_llm.client.exchange import safe_message
 from locust_llm.client.pool import Pool
 from locust_llm.worker import protocol
@@ -44,7 +45,7 @@ class Worker:
         self._ordered = Event()
         self._halted = self._leaving = False
         self._halt_number = self._task_errors = 0
-        self._cpu_mark = (monotonic(), process_time())
+        self._cpu_mark = (clock.now(), process_time())
         self.users: set[object] = set()  # those of ours that have had their turn to start
         self._unheard_reports = 0  # counted, not timed, so that our own stall is not the master's
         self._runner.register_message(protocol.HELLO, self._on_hello)
@@ -87,7 +88,7 @@ class Worker:
             "user_classes": list(self._environment.user_classes_by_name),
             "has_key": bool(os.environ.get(msg.data["key_variable"])),
             "open_files": _raise_open_file_limit(),
-            "clock": monotonic(),
+            "clock": clock.now(),
         }
         if not self._leaving:
             self._runner.send_message(protocol.HELLO_REPLY, reply)
@@ -134,8 +135,8 @@ class Worker:
         self._wake_users()
         if load := self._load:
             load.stop_adding_load()
-            give_up_at = monotonic() + order.grace_s
-            while self._in_flight.open and monotonic() < give_up_at:
+            give_up_at = clock.now() + order.grace_s
+            while self._in_flight.open and clock.now() < give_up_at:
                 gevent.sleep(0.02)
             # A task that holds a finished reply is left alone: it may be what is stopping us.
             for exchange in [each for each in self._in_flight.open if each.ended_at]:
@@ -179,7 +180,7 @@ class Worker:
         state: Literal["running", "exhausted", "halted"] = "halted"
         if load and not self._halted:
             state = "exhausted" if load.exhausted else "running"
-        (since, cpu_s), self._cpu_mark = self._cpu_mark, (monotonic(), process_time())
+        (since, cpu_s), self._cpu_mark = self._cpu_mark, (clock.now(), process_time())
         rows, gaps = self._in_flight.take()
         report = WorkerReport(
             cell=load.order.cell if load else 0,
