@@ -1,31 +1,26 @@
 """Text files as Windows, editors and spreadsheets save them."""
 
-import codecs
+import json
+import logging
 import re
 from pathlib import Path
 
 from locust_llm_core.errors import InputError
 
-_MARKS = (  # UTF-32's mark opens with UTF-16's, so it comes first
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+_ONE_BYTE_ENCODINGS = ("windows-1252", "latin-1")
 
 
 def read_text(path: Path, limit_bytes: int) -> str:
-    """The file's text, whatever its encoding, with every line ending made a line feed."""
+    """Return the file's text, whatever its encoding, with every line ending made a line feed."""
     try:
         with path.open("rb") as file:
             too_large = path.stat().st_size > limit_bytes
             content = b"" if too_large else file.read(limit_bytes + 1)
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file. Check the path.") from None
+    except IsADirectoryError:
+        raise InputError(f"{path} is a folder. Name a file.") from None
     except (OSError, ValueError) as error:
-        if isinstance(error, IsADirectoryError):
-            raise InputError(f"{path} is a folder. Name a file.") from None
         raise InputError(f"{path} cannot be read: {getattr(error, 'strerror', error)}.") from None
     if too_large or len(content) > limit_bytes:
         raise InputError(f"{path} is over the limit of {limit_bytes / 1e6:g} MB. Use a part of it.")
@@ -41,13 +36,16 @@ def read_text(path: Path, limit_bytes: int) -> str:
 
 
 def _decode(content: bytes) -> str | None:
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
-    if encoding is None and content[:4].count(0) == 2:
-        encoding = "utf-16-le" if content[0] else "utf-16-be"
-    try:
-        return content.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        # Damaged UTF-8 would turn to nonsense if read as Windows text.
-        if encoding or not content.decode("utf-8", "ignore").isascii():
-            return None
-        return content.decode("cp1252", "replace")
+    """Return the text in the first encoding that fits, or None for damaged UTF-8."""
+    if content.isascii() and b"\0" not in content:  # spares most commands a slow import
+        return content.decode()
+    # Detectors that weigh the text, in place of trying encodings in order, misread short files.
+    from bs4 import UnicodeDammit
+
+    logging.getLogger("bs4.dammit").disabled = True  # it calls an empty text a failure
+    encodings = [json.detect_encoding(content), *_ONE_BYTE_ENCODINGS]
+    decoded = UnicodeDammit(content, user_encodings=encodings)
+    one_byte = decoded.original_encoding in _ONE_BYTE_ENCODINGS
+    if one_byte and not content.decode("utf-8", "ignore").isascii():
+        return None
+    return decoded.unicode_markup
