@@ -1,22 +1,22 @@
 """When a log's requests arrived, in seconds from the first, however the times are written."""
 
+import functools
+import itertools
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
-from functools import partial
+from datetime import UTC, datetime, timedelta, timezone
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.tables import MISSING, Table
 
 _SPREADSHEET_DAYS = (40_000, 55_000)  # the years 2009 to 2050, as spreadsheets count them
-_DATE = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d),? +(.+)")
-_NAMED_DATE = re.compile(r"(\d\d?)[-/ ]([a-z]{3})[a-z]*[-/ ](\d{4}|\d\d),?[ :]+(.+)", re.I)
-_CLOCK = re.compile(r"(\d\d?)(:[\d:.,]+)\s*([ap]m)?\s*(.*)", re.I)
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]\d\d")
+_COLON_AFTER_DATE = re.compile(r"^(\d+[-/ ]\w+[-/ ]\d+):")  # as web servers write it
+_NO_DATE = datetime(1, 1, 1, tzinfo=UTC)
 
 
 def read_times(table: Table, column: int, unit_s: float | None, dates: int | None) -> list[float]:
-    """`dates` is a column that holds the day, for times that have none."""
+    """Return a column's times. `dates` is a column with the day, for times that have none."""
     texts = table.texts(column)
     for row, text in enumerate(texts):
         if text.lower() in MISSING:
@@ -45,14 +45,14 @@ def _from_numbers(table: Table, column: int, unit_s: float | None) -> list[float
 
 
 def _from_dates(texts: list[str], blame: Callable[[int], str]) -> list[float]:
-    """Day and month may come in either order, if one order is impossible or both agree."""
+    """Read dates whose day and month may come in either order, if the column shows which."""
     readings, bad_row = [], 0
-    for day_first in (True, False) if _DATE.fullmatch(texts[0]) else (True,):
-        moments = list(map(partial(_moment, day_first=day_first), texts))
-        if None in moments:
-            bad_row = max(bad_row, moments.index(None))
+    for day_first in (True, False) if _DAY_AND_MONTH.match(texts[0]) else (True,):
+        moments = (_moment(text, day_first) for text in texts)
+        known = list(filter(None, itertools.takewhile(bool, moments)))
+        if len(known) < len(texts):
+            bad_row = max(bad_row, len(known))
             continue
-        known = list(filter(None, moments))
         earliest = min(known)
         readings.append([(moment - earliest).total_seconds() for moment in known])
     if readings and readings[0] == readings[-1]:
@@ -64,21 +64,33 @@ def _from_dates(texts: list[str], blame: Callable[[int], str]) -> list[float]:
 
 
 def _moment(text: str, day_first: bool) -> datetime | None:
-    text = text.removesuffix(" UTC")
     try:
-        if match := _NAMED_DATE.fullmatch(text):
-            text = _iso(match[3], _MONTHS.index(match[2].lower()) + 1, int(match[1]), match[4])
-        elif match := _DATE.fullmatch(text):
-            day, month = (match[1], match[2]) if day_first else (match[2], match[1])
-            text = _iso(match[3], int(month), int(day), match[4])
-        moment = datetime.fromisoformat(text.replace("/", "-"))
+        moment = datetime.fromisoformat(text.removesuffix(" UTC"))  # far faster, for the usual form
     except ValueError:
-        return None
+        return _spelt_moment(text, day_first)
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _iso(year: str, month: int, day: int, clock: str) -> str:
-    if match := _CLOCK.fullmatch(clock):
-        hour = int(match[1]) % 12 + 12 * (match[3].lower() == "pm") if match[3] else int(match[1])
-        clock = f"{hour:02}{match[2]}{match[4]}"
-    return f"{year if len(year) == 4 else '20' + year}-{month:02}-{day:02}T{clock}"
+@functools.lru_cache(maxsize=4)  # a busy log repeats each second
+def _spelt_moment(text: str, day_first: bool) -> datetime | None:
+    from dateutil import parser
+
+    numbers = _DAY_AND_MONTH.match(text)
+    try:
+        moment = parser.parse(
+            _COLON_AFTER_DATE.sub(r"\1 ", text.removesuffix(" UTC")),
+            default=_NO_DATE,
+            dayfirst=day_first and bool(numbers),
+            tzinfos=_zone,
+        )
+    except (ValueError, ArithmeticError):
+        return None
+    # The parser supplies a missing date, and swaps a day and month that cannot be as told.
+    swapped = numbers and moment.day != int(numbers[1 if day_first else 2])
+    return None if swapped or moment.year == _NO_DATE.year else moment
+
+
+def _zone(name: str | None, offset_s: int | None) -> timezone:
+    if name and offset_s is None:
+        raise ValueError(f"{name} stands for several zones")
+    return timezone(timedelta(seconds=offset_s or 0))
