@@ -7,6 +7,7 @@ from typing import Any
 
 from locust_llm_core.workload.distributions import Distribution, bin_name, observed
 from locust_llm_core.workload.generator import RequestGenerator
+from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.prompts import CANDIDATE_WORDS, Calibration, check_fits
 from locust_llm_core.workload.workload import Part, Workload
 
@@ -93,9 +94,8 @@ def _sample(part: Part, calibration: Calibration) -> list[str]:
         body["max_tokens"] = request.max_tokens
     if request.ignore_eos:
         body["ignore_eos"] = True
-    path = "/v1/chat/completions" if request.endpoint == "chat" else "/v1/completions"
     return [
-        f"\nSample request: POST {path}",
+        f"\nSample request: POST /v1{KINDS[request.endpoint].path}",
         *(f"{name}: (not shown)" for name in request.headers),
         _printable(json.dumps(_shortened(body), indent=2, ensure_ascii=False)),
     ]

@@ -8,6 +8,7 @@ from typing import Any, cast, get_args
 from locust_llm_core.slo import parse_slo
 from locust_llm_core.workload.distributions import MOST_TOKENS, parse_distribution
 from locust_llm_core.workload.fields import Field
+from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.request import Endpoint, parse_body, parse_headers
 from locust_llm_core.workload.workload import Part, Process, Workload
 
@@ -147,7 +148,7 @@ def _parse_part(name: str, fields: dict[str, Field]) -> Part:
     several_turns = part.turns is not None and part.turns.largest > 1
     if "followup_tokens" in fields and not several_turns:
         raise fields["followup_tokens"].error("needs turns above 1. Add turns, or remove it.")
-    if several_turns and part.endpoint == "completions":
+    if several_turns and not KINDS[part.endpoint].takes_conversations:
         raise fields["turns"].error("a conversation needs the chat endpoint. Remove one of them.")
     lengths = part.input_tokens
     if lengths and (shortest := lengths.minimum or lengths.quantile(0.5)) <= part.prefix_tokens:

@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from locust_llm_core.errors import InputError
+from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.request import Request
 from locust_llm_core.workload.workload import Message, Part, Workload
 
@@ -50,7 +51,7 @@ class Calibration(msgspec.Struct):
 
 
 class Filler:
-    """Any number of words at the cost of a slice. Its prefixes depend on `run_key` alone."""
+    """Makes any number of words at the cost of a slice. Its prefixes depend on `run_key` alone."""
 
     def __init__(self, words: Sequence[str], run_key: str) -> None:
         self._words = [f" {word}" for word in words]
@@ -78,9 +79,8 @@ class Filler:
 def request_body(part: Part, messages: list[Message]) -> dict[str, Any]:
     if part.system_prompt:
         messages = [{"role": "system", "content": part.system_prompt}, *messages]
-    if part.endpoint == "chat":
-        return {"messages": messages, **part.body}
-    return {"prompt": "\n\n".join(message["content"] for message in messages), **part.body}
+    kind = KINDS[part.endpoint]
+    return {kind.prompt_field: kind.prompt(messages), **part.body}
 
 
 def user_message(words: str) -> Message:
@@ -88,19 +88,19 @@ def user_message(words: str) -> Message:
 
 
 def probe_request(part: Part, words: Sequence[str]) -> Request:
-    """A first turn in the part's real shape. Its tokens, less the words, are the overhead."""
-    return Request(
+    """Return a first turn in the part's shape. Its tokens, less the words, are the overhead."""
+    request = Request(
         profile=part.name,
         endpoint=part.endpoint,
         body=request_body(part, [user_message("".join(f" {word}" for word in words))]),
-        max_tokens=1,
         ignore_eos=part.ignore_eos,
         headers=part.headers,
     )
+    return KINDS[part.endpoint].probe(request)
 
 
 def check_fits(workload: Workload, calibration: Calibration) -> None:
-    """A stated length must fit. An open lower tail is lengthened, if that changes little."""
+    """Refuse inputs that are too short. An open lower tail may be lengthened a little instead."""
     for part in workload.parts:
         if not (lengths := part.input_tokens):
             continue
@@ -111,7 +111,7 @@ def check_fits(workload: Workload, calibration: Calibration) -> None:
         draws = lengths.spread()
         shift = sum(max(0, needed - draw) for draw in draws) / sum(draws)
         if lengths.minimum or shift > _TOLERATED_SHIFT or lengths.quantile(0.5) < needed:
-            prefix = f"{part.prefix_tokens:,} for the shared prefix, " * bool(part.prefix_tokens)
+            prefix = f"{part.prefix_tokens:,} for the shared prefix, " if part.prefix_tokens else ""
             raise InputError(
                 f"{part.name}: an input of {shortest:,} tokens is too short for this server, which "
                 f"counts {overhead:,} for the template and any system prompt. With {prefix}"

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from locust_llm_core.flags import with_flags
 from locust_llm_core.workload.fields import Field
 
 Endpoint = Literal["chat", "completions"]
@@ -21,7 +22,7 @@ SAMPLING_RANGES = {
 }
 SAMPLING_COUNTS = {"top_k": (-1, 10_000_000), "seed": (0, 2**53)}
 OWNED_BODY_FIELDS = {
-    "model": "Use --model.",
+    "model": "Use {model}.",
     "ignore_eos": "Use the profile's own ignore_eos field.",
     "n": "A request is measured as one reply: add users instead.",
     **dict.fromkeys(("stream", "stream_options"), "Every request streams, with usage."),
@@ -29,14 +30,14 @@ OWNED_BODY_FIELDS = {
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "min_tokens"), "Use output_tokens."),
 }
 _OWNED_HEADERS = re.compile(
-    r"accept(-encoding)?|authorization|connection|content-(encoding|length|type)|expect|host"
+    r"accept(-encoding)?|connection|content-(encoding|length|type)|expect|host"
     r"|te|transfer-encoding|upgrade|x-request-id"
 )
 _DEEPEST_BODY = 32
 
 
 class Request(msgspec.Struct, kw_only=True):
-    """The client adds model, stream, stream_options, max_tokens and ignore_eos to the body."""
+    """One request. Its kind completes the body, with the model and the fields declared here."""
 
     profile: str
     endpoint: Endpoint = "chat"
@@ -64,7 +65,8 @@ def parse_body(sampling: Field | None, extra_body: Field | None) -> dict[str, An
     if extra_body:
         for name, field in extra_body.pairs().items():
             if name in OWNED_BODY_FIELDS:
-                raise field.error(f"locust-llm sets this field. {OWNED_BODY_FIELDS[name]}")
+                fix = with_flags(OWNED_BODY_FIELDS[name])
+                raise field.error(f"locust-llm sets this field. {fix}")
             if name in body:
                 raise field.error("is under sampling too. Keep one.")
         body |= _json_value(extra_body)
@@ -94,14 +96,17 @@ def _json_value(field: Field) -> Any:
 
 
 def parse_headers(field: Field) -> dict[str, str]:
-    """No message shows a value, which may be a secret."""
+    """Return the headers by name. No error shows a value, which may be a secret."""
     headers: dict[str, str] = {}
     for name, child in field.pairs().items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise child.error("is not a header's name. Use letters, digits and hyphens.")
+        if name.lower() == "authorization":
+            raise child.error(
+                "locust-llm sets this header. Remove it. The key comes from OPENAI_API_KEY."
+            )
         if _OWNED_HEADERS.fullmatch(name.lower()):
-            key_hint = " The key comes from OPENAI_API_KEY." * (name.lower() == "authorization")
-            raise child.error(f"locust-llm sets this header. Remove it.{key_hint}")
+            raise child.error("locust-llm sets this header. Remove it.")
         if name.lower() in map(str.lower, headers):
             raise child.error("is set twice, as letter case does not count. Keep one.")
         value = str(child.value) if type(child.value) is int else child.text().strip()

@@ -5,6 +5,7 @@ from locust_llm.client.decoder import ReplyDecoder
 from locust_llm.client.frames import Usage
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.text import one_line
+from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.request import Request
 
 _MESSAGE_LIMIT = 300
@@ -80,10 +81,8 @@ class Exchange:
         return row
 
     def _estimate_input(self) -> int:
-        body = self.request.body
-        return self.request.asked_input_tokens or (
-            len(str(body.get("messages") or body.get("prompt"))) // _CHARACTERS_PER_TOKEN
-        )
+        prompt = self.request.body.get(KINDS[self.request.endpoint].prompt_field)
+        return self.request.asked_input_tokens or len(str(prompt)) // _CHARACTERS_PER_TOKEN
 
     def _estimate_output(self) -> int:
         if self.reply.finish_reason == "length" and self.request.max_tokens:

@@ -13,9 +13,10 @@ from locust_llm.client.exchange import Exchange
 from locust_llm.client.first_token_poll import BEHIND_S, FIRST_TOKENS
 from locust_llm.client.lag import LagMonitor
 from locust_llm.client.stamped_socket import StampedSocket
-from locust_llm.client.target import PATHS, Target, address_of, tls_context
+from locust_llm.client.target import Target, address_of, tls_context
 from locust_llm.client.transport import LINGER_S, UnansweredError
 from locust_llm_core.version import VERSION
+from locust_llm_core.workload.kinds import KINDS
 
 _HEADER_LIMIT_BYTES = 128 * 1024
 _READ, _WRITE = 1, 2
@@ -89,7 +90,7 @@ class FastConnection:
         headers = self._headers | {name.lower(): text for name, text in request.headers.items()}
         headers |= {"x-request-id": exchange.request_id, "content-length": str(len(body))}
         fields = "".join([f"{name}: {text}\r\n" for name, text in headers.items()])
-        path = f"{self._address.prefix}/v1{PATHS[request.endpoint]}"
+        path = f"{self._address.prefix}/v1{KINDS[request.endpoint].path}"
         return f"POST {path} HTTP/1.1\r\n{fields}\r\n".encode() + body
 
     def _write(self) -> None:

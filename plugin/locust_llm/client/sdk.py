@@ -11,8 +11,9 @@ import openai
 from locust_llm.client import clock
 from locust_llm.client.exchange import Exchange
 from locust_llm.client.lag import LagMonitor
-from locust_llm.client.target import PATHS, Target, address_of, tls_context
+from locust_llm.client.target import Target, address_of, tls_context
 from locust_llm.client.transport import LINGER_S, UnansweredError
+from locust_llm_core.workload.kinds import KINDS
 
 _NO_KEY = "none"  # the SDK insists on one
 
@@ -73,7 +74,7 @@ class SdkConnection:
         headers = {"Accept-Encoding": "identity", "X-Request-Id": exchange.request_id}
         try:
             self._client.post(
-                PATHS[request.endpoint],
+                KINDS[request.endpoint].path,
                 cast_to=httpx2.Response,
                 body=self._target.body(request),
                 options={"headers": request.headers | headers},

@@ -10,9 +10,8 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 from locust_llm_core.errors import InputError
+from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.request import Request
-
-PATHS = {"chat": "/chat/completions", "completions": "/completions"}
 
 
 class Address(NamedTuple):
@@ -45,18 +44,7 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
         return key
 
     def body(self, request: Request) -> dict[str, Any]:
-        body = {"model": self.model, "stream": True, "stream_options": {"include_usage": True}}
-        fields: dict[str, Any] = body | request.body
-        if request.max_tokens is not None:
-            renamed = "max_tokens" in self.rejected_fields
-            fields["max_completion_tokens" if renamed else "max_tokens"] = request.max_tokens
-        if request.ignore_eos:
-            fields["ignore_eos"] = True
-        for name in self.rejected_fields:
-            fields.pop(name, None)
-        if not fields["stream"]:
-            fields.pop("stream_options", None)
-        return fields
+        return KINDS[request.endpoint].body(request, self.model, self.rejected_fields)
 
 
 @functools.cache

@@ -18,8 +18,10 @@ from locust_llm.worker.protocol import SetWorkload
 from locust_llm_core.errors import InputError
 from locust_llm_core.runfolder.records import RunInfo
 from locust_llm_core.version import VERSION
-from locust_llm_core.workload.prompts import LEAD_WORD, check_fits, probe_request, user_message
+from locust_llm_core.workload.kinds import KINDS
+from locust_llm_core.workload.prompts import check_fits, probe_request
 from locust_llm_core.workload.request import Request
+from locust_llm_core.workload.workload import Part
 
 
 @dataclass(frozen=True)
@@ -70,15 +72,14 @@ def run_preflight(options: RunOptions, target: Target, curves: Sequence[CurveSpe
 
 
 def _any_request(prober: Prober) -> Request:
-    """Find a probe for users that run only their own tasks, which may use either endpoint."""
-    body = {"messages": [user_message("")]}
-    request = Request(profile="", body=body, max_tokens=1, ignore_eos=False)
-    try:
-        prober.probe(request)
-    except InputError as chat_error:
-        request = replace(request, endpoint="completions", body={"prompt": LEAD_WORD})
+    """Find a probe for users that run only their own tasks, which may be of any kind."""
+    errors = []
+    for endpoint in KINDS:
+        request = probe_request(Part(name="", endpoint=endpoint, ignore_eos=False), ())
         try:
             prober.probe(request)
-        except InputError:
-            raise chat_error from None
-    return request
+        except InputError as error:
+            errors.append(error)
+        else:
+            return request
+    raise errors[0]

@@ -16,6 +16,7 @@ from locust_llm.server.discovery import Discovery, key_error
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
 from locust_llm_core.runfolder.measurement import Measurement
+from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.prompts import CANDIDATE_WORDS, LEAD_WORD, Calibration, probe_request
 from locust_llm_core.workload.request import Request
 from locust_llm_core.workload.workload import Part, Workload
@@ -25,12 +26,6 @@ Item = TypeVar("Item")
 _PATIENCE_S = 60  # the first request may meet a compilation
 _TRIES = 6
 _ENOUGH_WORDS, _FEWEST_WORDS, _MOST_COUNTS = 128, 32, 150
-_COST_OF_DROPPING = {
-    "ignore_eos": "replies may stop short of the length asked for",
-    "stream_options": "token counts are estimates unless it sends usage unasked",
-    "max_tokens": "max_completion_tokens is sent instead",
-}
-_FIELDS_TO_DROP = [names for size in (1, 2, 3) for names in combinations(_COST_OF_DROPPING, size)]
 
 
 class Prober:
@@ -92,7 +87,7 @@ class Prober:
                 break
             gevent.sleep(0.1 * attempt)
         fix = f"Check the server's log, {flag('host')} and {flag('model')}."
-        if request.endpoint == "chat" and row.http_status in (400, 404):
+        if KINDS[request.endpoint].takes_conversations and row.http_status in (400, 404):
             fix += " For a model with no chat template, use a profile with `endpoint: completions`."
         raise InputError(
             f"{self.target.host} failed a one-token request ({row.status}: {row.error}). {fix}"
@@ -100,19 +95,20 @@ class Prober:
 
     def _without_rejected_fields(self, request: Request) -> Measurement | None:
         """Tries each way of leaving fields out, since not every refusal names the field."""
-        for names in _FIELDS_TO_DROP:
+        costs = KINDS[request.endpoint].optional_fields
+        for names in (each for size in (1, 2, 3) for each in combinations(costs, size)):
             target = replace(self.target, rejected_fields=(*self.target.rejected_fields, *names))
             row = self._send(request, target)
             if row.http_status == 200:
                 for name in names:
-                    self._reject(name)
+                    self._reject(name, costs[name])
                 return row
         return None
 
-    def _reject(self, name: str) -> None:
+    def _reject(self, name: str, cost: str) -> None:
         if name not in self.target.rejected_fields:
             self.target = replace(self.target, rejected_fields=(*self.target.rejected_fields, name))
-            self.notes.append(f"The server rejects {name}, so {_COST_OF_DROPPING[name]}.")
+            self.notes.append(f"The server rejects {name}, so {cost}.")
 
     def _send(self, request: Request, target: Target | None = None) -> Measurement:
         target = target or self.target

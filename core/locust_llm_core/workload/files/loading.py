@@ -12,6 +12,7 @@ from locust_llm_core.workload.fields import Field
 from locust_llm_core.workload.files.datasets import read_dataset
 from locust_llm_core.workload.files.logs import read_log
 from locust_llm_core.workload.files.yaml_file import read_yaml
+from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.profile import Profile, ProfileSpec, parse_profile, spec_of
 from locust_llm_core.workload.workload import Part, Trace, Workload
 
@@ -116,7 +117,7 @@ def _check_dataset(part: Part, fields: dict[str, Field]) -> None:
         raise fields["turns"].error("no row of the dataset has a second user message. Remove it.")
     if part.system_prompt and any("system" in row for row in roles):
         raise fields["system_prompt"].error("the dataset has system messages too. Keep one.")
-    if part.endpoint == "completions" and not all(
+    if not KINDS[part.endpoint].takes_conversations and not all(
         len(row.messages) == 1 and isinstance(row.messages[0].get("content"), str)
         for row in part.rows
     ):
