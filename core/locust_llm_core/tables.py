@@ -14,7 +14,8 @@ from locust_llm_core.errors import InputError
 TABLE_LIMIT_BYTES = 200_000_000
 MISSING = frozenset({"", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none"})
 
-_ONE_COLUMN = "\0"  # a separator that no text holds
+_SEPARATORS = ("\0", ",", ";", "\t", "|")  # no text holds the first, which gives one column
+_LAST_LINE = "\0\0"
 _HEADER_WITHIN_ROWS = 50
 _EVIDENCE_ROWS = 2000
 _SPACING = re.compile(r"(?<=\d)[ _'\u2019\u00a0\u2009\u202f](?=\d{3}(?!\d))")
@@ -29,7 +30,7 @@ _WRITTEN_WITH = {
 
 
 def column_key(name: str) -> str:
-    """`Input Tokens`, `input-tokens` and `inputTokens` all give `inputtokens`."""
+    """Return `inputtokens` for `Input Tokens`, `input-tokens` and `inputTokens` alike."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
@@ -48,13 +49,16 @@ class Table:
         return f"{self.path}, line {self.lines[row]}, column {self.header[column]!r:.60}"
 
     def only(self, keep: Iterable[bool]) -> "Table":
-        """The same table with just the rows whose flag is true."""
+        """Return the same table with just the rows whose flag is true."""
         kept = [index for index, flag in enumerate(keep) if flag]
         rows, lines = [self.rows[i] for i in kept], [self.lines[i] for i in kept]
         return Table(self.path, self.separator, self.header, rows, lines)
 
     def numbers(self, column: int, *, whole: bool = False) -> list[float | None]:
-        """None where a value is missing. In a `whole` column of counts, 1,234 can only be 1234."""
+        """Return a column's numbers, and None where one is missing.
+
+        In a `whole` column of counts, 1,234 can only be 1234.
+        """
         cells = self.texts(column)
         plain = {cell: _plain(cell) for cell in cells if cell.lower() not in MISSING}
         marks = _decimal_marks(plain.values())
@@ -64,21 +68,13 @@ class Table:
         for cell, text in plain.items():
             readings = {_read(text, mark) for mark in marks or ".,"}
             if len(readings) > 1 or (value := readings.pop()) is None:
-                known = any(_read(text, mark) is not None for mark in ".,")
-                raise InputError(
-                    f"{self.where(cells.index(cell), column)}: {cell!r:.60} "
-                    + (
-                        "is ambiguous: the file does not show whether its decimal mark is a point "
-                        "or a comma. Save it with decimal points and no thousands separators."
-                        if known
-                        else "is not a number. Correct it, or remove the row."
-                    )
-                )
+                place = self.where(cells.index(cell), column)
+                raise InputError(f"{place}: {cell!r:.60} {_why_unreadable(text)}")
             values[cell] = value
         return [values.get(cell) for cell in cells]
 
     def _marks_by_context(self, texts: Iterable[str], whole: bool) -> set[str]:
-        """For a column whose every mark could group thousands, as in 1,234."""
+        """Return the decimal mark of a column whose marks could all group thousands."""
         if whole:
             fitting = {m for m in ".," if all((_read(t, m) or 0.0).is_integer() for t in texts)}
             if len(fitting) == 1:
@@ -86,8 +82,18 @@ class Table:
         marks = _decimal_marks(_plain(c.strip()) for r in self.rows[:_EVIDENCE_ROWS] for c in r)
         if len(marks) == 1:
             return marks
-        has_commas = any("," in text for text in texts)
-        return {"."} if (whole if has_commas else self.separator == ",") else set()
+        if any("," in text for text in texts):
+            return {"."} if whole else set()
+        return {"."} if self.separator == "," else set()
+
+
+def _why_unreadable(text: str) -> str:
+    if all(_read(text, mark) is None for mark in ".,"):
+        return "is not a number. Correct it, or remove the row."
+    return (
+        "is ambiguous: the file does not show whether its decimal mark is a point or a comma. "
+        "Save it with decimal points and no thousands separators."
+    )
 
 
 def _plain(cell: str) -> str:
@@ -102,7 +108,7 @@ def _read(text: str, mark: str) -> float | None:
 
 
 def _decimal_marks(texts: Iterable[str]) -> set[str]:
-    """The marks that some number proves, by reading in one way only."""
+    """Return the marks that some number proves, by reading in one way only."""
     proven = set()
     for text in texts:
         if not text.isdigit():
@@ -115,11 +121,13 @@ def _decimal_marks(texts: Iterable[str]) -> set[str]:
 def parse_table(
     text: str, path: Path, is_header: Callable[[list[str]], bool], wanted: str = "the columns"
 ) -> Table:
-    """The table under the first row that `is_header` accepts. `wanted` goes in the message."""
+    """Return the table under the first row that `is_header` accepts. Errors name `wanted`."""
     csv.field_size_limit(TABLE_LIMIT_BYTES)
     separator, header_line, header = _find_header(text, path, is_header, wanted)
     rows, lines, width = [], [], len(header)
-    for line, cells in _rows(text, separator, path):
+    for line, cells in _rows(text, separator):
+        if cells[-1].endswith(_LAST_LINE):
+            raise InputError(f'{path}, line {line}: a quote (") is never closed. Close it.')
         if line <= header_line or [cell.strip() for cell in cells[:width]] == header:
             continue
         if any(cell.strip() for cell in cells[width:]):
@@ -137,33 +145,36 @@ def parse_table(
 def _find_header(
     text: str, path: Path, is_header: Callable[[list[str]], bool], wanted: str
 ) -> tuple[str, int, list[str]]:
-    found, opening = [], text[:1_000_000]
-    for separator in (_ONE_COLUMN, ",", ";", "\t", "|"):
-        for line, cells in itertools.islice(_rows(opening, separator), _HEADER_WITHIN_ROWS):
-            names = [cell.strip() for cell in cells]
-            if is_header(names):
-                found.append((separator, line, names))
-                break
+    """Return the separator that gives the widest header, with that header's line and names.
+
+    csv.Sniffer cannot stand in: titles, decimal commas and commas in prompts all mislead it.
+    """
+    opening = text[:1_000_000]
+    found = [header for each in _SEPARATORS if (header := _header(opening, each, is_header))]
     if not found:
         first = text.lstrip().partition("\n")[0]
+        opens = f"It opens with {first!r:.120}." if first else "The file is empty."
         raise InputError(
-            f"{path}: none of its first {_HEADER_WITHIN_ROWS} rows names {wanted}. "
-            + (f"It opens with {first!r:.120}." if first else "The file is empty.")
+            f"{path}: none of its first {_HEADER_WITHIN_ROWS} rows names {wanted}. {opens}"
         )
-    return max(found, key=lambda candidate: len(candidate[2]))
+    return max(found, key=lambda header: len(header[2]))
 
 
-def _rows(text: str, separator: str, path: Path | None = None) -> Iterator[tuple[int, list[str]]]:
-    """Rows that hold something. Given a `path` to blame, a quote left open is an error."""
-    # An open quote would swallow the rest of the file, this last line included.
-    end = "\0\0"
-    source = itertools.chain(io.StringIO(text), [end])
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+def _header(
+    text: str, separator: str, is_header: Callable[[list[str]], bool]
+) -> tuple[str, int, list[str]] | None:
+    for line, cells in itertools.islice(_rows(text, separator), _HEADER_WITHIN_ROWS):
+        if is_header(names := [cell.strip() for cell in cells]):
+            return separator, line, names
+    return None
+
+
+def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the rows that hold something. One with an open quote swallows `_LAST_LINE`."""
+    lines = itertools.chain(io.StringIO(text), [_LAST_LINE])
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     for cells in reader:
-        if cells and cells[-1].endswith(end):
-            if cells != [end] and path:
-                raise InputError(f'{path}, line {line}: a quote (") is never closed. Close it.')
-        elif any(cell.strip() for cell in cells):
+        if cells != [_LAST_LINE] and any(cell.strip() for cell in cells):
             yield line, cells
         line = reader.line_num + 1
