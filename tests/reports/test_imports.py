@@ -269,7 +269,7 @@ def test_a_files_failures_lower_the_cap(load, heading, values):
         ("users,rps,status\n1,2,failed\n", {}, "no row has a result"),
         ("users,rps\n" + "1,2\n" * 5001, {}, "limit of 5,000"),
         ('{"cells": []}', {}, "not a result of `vllm bench serve`"),
-        ('{"request_throughput": 1', {}, "not valid JSON"),
+        ('{"request_throughput": 1', {}, "line 1: not JSON"),
         (SWEEP, {"column": ("users=nope",)}, "--column"),
         (SWEEP, {"column": ("user=concurrency",)}, "Did you mean users"),
         (SWEEP, {"latency_unit": "weeks"}, "--latency-unit"),

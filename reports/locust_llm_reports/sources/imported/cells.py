@@ -27,7 +27,7 @@ def to_cells(
     fallback: str,
     notes: list[str],
 ) -> list[CellSummary]:
-    """`label` names the rows; without it their own label or model does, or else `fallback`.
+    """Return the rows' cells, named by `label`, their own label or model, or else `fallback`.
 
     The rows that `failed` only get their labels.
     """
@@ -59,7 +59,7 @@ def to_cells(
 
 
 def align_lengths(cells: Sequence[CellSummary]) -> None:
-    """Tokenizers count one workload a little differently, and its curves should still meet."""
+    """Give one length to a workload that each label's tokenizer counts a little differently."""
     for side in ("input_tokens", "output_tokens"):
         lengths: dict[str, set[int]] = {}
         for cell in cells:
@@ -74,7 +74,7 @@ def align_lengths(cells: Sequence[CellSummary]) -> None:
 
 
 def place(row: ResultRow) -> Hashable:
-    """Rows with the same place measure the same thing."""
+    """Return what rows share if they measure the same thing."""
     lengths = (round(row.figures.get(side, 0)) for side in ("input_tokens", "output_tokens"))
     return _own_label(row), row.texts.get("profile"), *lengths, _level(row)
 
@@ -117,7 +117,7 @@ def _complete(figures: dict[str, float]) -> None:
 
 
 def _choose_axis(rows: Sequence[ResultRow]) -> None:
-    """Where a row has both, the load is the one that was swept, and the other a ceiling."""
+    """Keep the load that was swept, where a row has both. The other is a ceiling."""
     both = [row for row in rows if None not in _level(row)]
     users, rates = ({row.figures[name] for row in both} for name in ("users", "rate"))
     for row in both:
@@ -145,7 +145,7 @@ def _join_lengths(rows: Sequence[ResultRow], side: str) -> None:
 
 
 def _hidden_settings(rows: Sequence[ResultRow]) -> list[str]:
-    """Columns, such as a chip or a flag, that were held for a sweep and changed for the next."""
+    """Return the columns, such as a chip or a flag, that change only from sweep to sweep."""
     repeats = _grouped(rows, place)
 
     def is_setting(name: str) -> bool:
@@ -179,7 +179,7 @@ def _cell(rows: Sequence[ResultRow]) -> CellSummary:
 
 
 def _flag_overload(cells: Sequence[CellSummary]) -> None:
-    """A benchmark's clock runs on while its last replies end, which is not falling behind."""
+    """Warn where a rate was not kept up. A benchmark's clock runs on while its last replies end."""
     drain_s = 2 * cells[0].figures.get("e2e_mean_ms", 0) / 1e3
     for cell in cells:
         if cell.rate and (done := cell.figures.get("requests_per_s")):

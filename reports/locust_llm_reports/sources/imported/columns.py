@@ -42,7 +42,7 @@ class ColumnChoices:
         return found
 
     def assign(self, table: Table) -> dict[str, tuple[int, Meaning]]:
-        """Each figure's column. Two columns for one figure are an error, never a guess."""
+        """Return each figure's column. Two columns for one figure are an error, never a guess."""
         columns: dict[str, tuple[int, Meaning]] = {}
         for index, meaning in sorted(self.meanings(table.header).items()):
             self._unmet.pop(column_key(table.header[index]), None)
@@ -59,5 +59,5 @@ class ColumnChoices:
         return columns
 
     def check_all_met(self) -> None:
-        for heading in self._unmet.values():
+        if heading := next(iter(self._unmet.values()), None):
             raise InputError(f"--column: no imported file has a column {heading!r:.60}.")

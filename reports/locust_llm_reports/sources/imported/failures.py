@@ -13,7 +13,7 @@ _SIDES = ("input_tokens", "output_tokens")
 
 
 def lost_cells(failed: Sequence[ResultRow], curves: Sequence[Curve]) -> Iterator[CellSummary]:
-    """Such rows often have blanks. One that could belong to several curves counts for none."""
+    """Yield a cell for each failed row, unless its blanks let it belong to several curves."""
     for row in failed:
         distances = {curve: _distance(row, curve) for curve in curves}
         least = min(distances.values())

@@ -17,6 +17,7 @@ from locust_llm_reports.sources.imported.headings import (
 from locust_llm_reports.sources.imported.rows import ResultRow, read_rows
 
 _LARGEST_TABLE_BYTES = 10_000_000
+_UNIT_NAMES = {"s": "seconds", "ms": "milliseconds"}
 _WANTED = (
     "both a load (users, concurrency or rate) and a throughput (tokens/s or requests/s); give "
     "other names with --column, like --column users=Threads --column total_tokens_per_s=Speed"
@@ -65,7 +66,10 @@ def read_results(path: Path, choices: ColumnChoices, options: ReportOptions) -> 
     if not results.is_json:
         read = ", ".join(f"{name!r} as {f}" for f, name in headings.items() if name != f)
         unread = ", ".join(repr(name) for name in list(results.rows[0].others)[:12] if name)
-        results.notes += [f"Read {read}."] * bool(read) + [f"Not read: {unread}."] * bool(unread)
+        if read:
+            results.notes.append(f"Read {read}.")
+        if unread:
+            results.notes.append(f"Not read: {unread}.")
     return results
 
 
@@ -92,7 +96,7 @@ def _scale(rows: list[ResultRow], names: list[str], factor: float) -> None:
 
 
 def _settle_throughput(results: Results, headings: dict[str, str], can_use_latency: bool) -> None:
-    """A bare `throughput` or `tokens/s` does not say what it counts."""
+    """Decide what a bare `throughput` or `tokens/s` counts."""
     for vague in ("tokens_per_s", "throughput"):
         if vague not in headings:
             continue
@@ -132,7 +136,7 @@ def _infer_units(results: Results, headings: dict[str, str]) -> None:
         _scale(results.rows, [figure], MS_IN[unit])
         inferred.setdefault(unit, []).append(repr(heading))
     results.notes += [
-        f"No unit is named for {', '.join(names)}. It is {'milli' * (unit == 'ms')}seconds: by "
+        f"No unit is named for {', '.join(names)}. It is {_UNIT_NAMES[unit]}: by "
         "Little's law, no other fits the load and the throughput."
         for unit, names in inferred.items()
     ]

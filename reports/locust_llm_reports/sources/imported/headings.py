@@ -112,7 +112,9 @@ def _throughput(words: set[str]) -> Meaning | None:
 
 
 def _latency(words: set[str]) -> Meaning | None:
-    metrics = words & {"ttft", "tpot", "itl", "e2e"} or {"e2e" for w in words if w == "latency"}
+    metrics = words & {"ttft", "tpot", "itl", "e2e"}
+    if not metrics and "latency" in words:
+        metrics = {"e2e"}
     statistics, units = words & _STATISTICS or {"mean"}, words & MS_IN.keys()
     if len(metrics) != 1 or len(statistics) > 1 or len(units) > 1:
         return None
@@ -122,7 +124,7 @@ def _latency(words: set[str]) -> Meaning | None:
 
 
 def names_load_and_throughput(meanings: Mapping[int, Meaning]) -> bool:
-    """With no other load, a column like `qps` beside a token throughput is the load."""
+    """Tell whether both are named. With no other load, `qps` beside tokens/s is the load."""
     figures = {meaning.figure for meaning in meanings.values()}
     throughputs = {meaning.figure for meaning in meanings.values() if meaning.is_throughput}
     if figures & {"users", "rate"}:

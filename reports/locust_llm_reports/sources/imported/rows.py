@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.tables import MISSING, Table
+from locust_llm_core.units import parse_count
 from locust_llm_reports.sources.imported.headings import Meaning
 
 MOST_ROWS = 5000
@@ -37,7 +38,7 @@ class ResultRow:
 def read_rows(
     table: Table, columns: dict[str, tuple[int, Meaning]], cautions: list[str]
 ) -> tuple[list[ResultRow], list[ResultRow]]:
-    """The rows with a result, and those that failed.
+    """Return the rows with a result, and those that failed.
 
     A latency with no unit keeps the number that the file gives.
     """
@@ -52,7 +53,7 @@ def read_rows(
         account = "; ".join(f"{count} {reason}" for reason, count in skipped.most_common(5))
         if all(reasons):
             raise InputError(f"{table.path}: no row has a result: {account}.")
-        where = ", ".join(lines[:12]) + ", ..." * (len(lines) > 12)
+        where = ", ".join(lines if len(lines) <= 12 else [*lines[:12], "..."])
         cautions.append(f"Rows skipped in {table.path.name}: {account} (line {where}).")
     failed = table.only(reason not in ("", _REMARK) for reason in reasons)
     table = table.only(not reason for reason in reasons)
@@ -86,7 +87,7 @@ def _with_texts(table: Table, columns: dict[str, tuple[int, Meaning]]) -> list[R
 
 
 def _with_places(failed: Table, columns: dict[str, tuple[int, Meaning]]) -> list[ResultRow]:
-    """A skipped row may hold anything, so each of its numbers is read alone."""
+    """Read the loads and lengths of failed rows, each alone, as such rows may hold anything."""
     rows = _with_texts(failed, columns)
     for row, texts in zip(rows, failed.rows, strict=True):
         alone = dataclasses.replace(failed, rows=[texts], lines=[row.line])
@@ -121,7 +122,7 @@ def _numbers(table: Table, index: int, figure: str) -> list[float | None]:
         if figure in ("users", "rate") and _NO_VALUE.fullmatch(text):
             row[index] = ""
         elif figure.endswith("_tokens") and re.fullmatch(r"\d+ ?[kK]", text):
-            row[index] = text[:-1].strip() + "000"
+            row[index] = str(parse_count(text.replace(" ", ""), str(table.path), low=0))
         elif is_share:
             row[index] = text.removesuffix("%")
     whole = figure in _COUNTS or figure.endswith("_tokens")

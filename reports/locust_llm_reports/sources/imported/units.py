@@ -25,7 +25,7 @@ def requests_per_s(figures: dict[str, float]) -> float | None:
 
 
 def counts_requests(rows: Sequence[ResultRow]) -> bool:
-    """Whether a bare `throughput` is about what users and latency, or the rate, make requests/s."""
+    """Tell whether a bare `throughput` is near the requests/s that the other columns imply."""
     shares = []
     for figures in (row.figures for row in rows if "throughput" in row.figures):
         e2e_ms = figures.get("e2e_mean_ms") or figures.get("e2e_p50_ms")
@@ -37,7 +37,7 @@ def counts_requests(rows: Sequence[ResultRow]) -> bool:
 
 
 def only_unit(rows: Sequence[ResultRow], figure: str) -> str | None:
-    """The one unit that the other columns allow for this latency, if there is just one."""
+    """Return the unit that the other columns allow for this latency, if there is just one."""
     metric, statistic, _ = figure.split("_")
     rows = [row for row in rows if row.figures.get(figure)]
     pairs = [(row.figures[figure], ms) for row in rows if (ms := _time_ms(row.figures, metric))]
@@ -57,7 +57,7 @@ def _is_prefill_only(figures: dict[str, float]) -> bool:
 
 
 def _time_ms(figures: dict[str, float], metric: str) -> float | None:
-    """What one user's request takes, or for TPOT and ITL one of its tokens."""
+    """Return what one user's request takes, or for TPOT and ITL one of its tokens."""
     rate = requests_per_s(figures)
     if metric in ("tpot", "itl"):
         rate = figures.get("output_tokens_per_s") or (rate or 0) * figures.get("output_tokens", 0)

@@ -1,22 +1,19 @@
 """The JSON of `vllm bench serve`, as a table with a row for each benchmark."""
 
-import json
-import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from locust_llm_core.errors import InputError
+from locust_llm_core.json_records import json_records
 from locust_llm_core.tables import Table
 
 _ALWAYS = {"request_rate", "request_throughput"}
-_SPACE = re.compile(r"\s*")
 
 
 def parse_results(text: str, path: Path) -> Table:
-    """One object, a list of them, or one after another as --append-result writes them."""
+    """Read one object, a list of them, or one after another as --append-result writes them."""
     lines, results = [], []
-    for line, value in _values(text, path):
+    for line, value in json_records(path, text):
         for result in value if isinstance(value, list) and value else [value]:
             if not isinstance(result, dict) or not result.keys() >= _ALWAYS:
                 raise InputError(
@@ -31,21 +28,6 @@ def parse_results(text: str, path: Path) -> Table:
     header = list(dict.fromkeys(key for result in results for key in result))
     rows = [[result.get(key, "") for key in header] for result in results]
     return Table(path, ",", header, rows, lines)
-
-
-def _values(text: str, path: Path) -> Iterator[tuple[int, object]]:
-    decoder, position, line = json.JSONDecoder(), 0, 1
-    while (start := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{path} is not valid JSON: {error}. Give it as `vllm bench serve` wrote it."
-            ) from None
-        line += text.count("\n", position, start)
-        yield line, value
-        line += text.count("\n", start, end)
-        position = end
 
 
 def _scalars(result: dict[str, Any]) -> dict[str, str]:
