@@ -12,8 +12,7 @@ from processes import ROOT, read_csv, read_json, run
 
 from locust_llm_core.workload.files.loading import builtin_names, load_workload
 from locust_llm_core.workload.preview import preview
-from locust_llm_core.workload.profile import FIELDS
-from locust_llm_core.workload.schema import profile_schema
+from locust_llm_core.workload.profile import FIELDS, profile_schema
 
 GUIDE = (ROOT / "docs/profiles.md").read_text()
 BLOCKS = re.findall(r"(?ms)(?:`([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```", GUIDE)
@@ -63,7 +62,7 @@ def test_the_guide_covers_every_field_and_built_in():
 def test_each_profile_is_valid_and_fits_the_schema(folder, text):
     (folder / "example.yaml").write_text(text)
     assert "Sample request" in preview(load_workload(folder / "example.yaml"))
-    jsonschema.validate(json.loads(json.dumps(yaml.safe_load(text))), profile_schema())
+    jsonschema.validate(json.loads(json.dumps(yaml.safe_load(text))), profile_schema([]))
 
 
 def test_each_profile_command_works(folder):

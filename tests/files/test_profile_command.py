@@ -72,7 +72,7 @@ def test_the_schema_accepts_the_built_ins_and_describes_every_field(validator):
     for name in builtin_names():
         validator.validate(yaml.safe_load(find_profile(name).read_text()))
     described = {name: each["description"] for name, each in validator.schema["properties"].items()}
-    assert described == FIELDS
+    assert described == {name: declared.purpose for name, declared in FIELDS.items()}
 
 
 @pytest.mark.parametrize(
@@ -82,6 +82,8 @@ def test_the_schema_accepts_the_built_ins_and_describes_every_field(validator):
         {"input_tokens": 0},
         {"input_tokens": {"distribution": "normal", "mean": 5}},
         {"arrivals": "poison"},
+        {"arrivals": {"process": "gamma", "cv": 0.005}},
+        {"turns": 1001},
         {"sampling": {"top_p": 2}},
         {"extra_body": {"stream": False}},
     ],

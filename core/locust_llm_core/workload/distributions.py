@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from locust_llm_core.workload import forms
 from locust_llm_core.workload.fields import Field
 
 MOST_TOKENS = 10_000_000
@@ -29,7 +30,7 @@ _Z95 = _NORMAL.inv_cdf(0.95)
 
 
 class Distribution(msgspec.Struct, frozen=True):
-    """Draws beyond a bound take its value, which leaves the median and p95 where they were put."""
+    """A spread of counts. A draw beyond a bound takes its value, which keeps the median and p95."""
 
     kind: str  # "fixed", or a key of PARAMETERS
     parameters: dict[str, float] = {}
@@ -60,7 +61,7 @@ class Distribution(msgspec.Struct, frozen=True):
         return self.quantile(1.0)
 
     def spread(self, points: int = 2000) -> list[int]:
-        """Evenly spaced quantiles, which stand for the whole distribution."""
+        """Return evenly spaced quantiles, which stand for the whole distribution."""
         return [self.quantile((index + 0.5) / points) for index in range(points)]
 
     @property
@@ -97,7 +98,7 @@ def observed(values: Iterable[int]) -> Distribution:
 
 
 def shares(generator: random.Random) -> Iterator[float]:
-    """Uniform draws, one from each hundredth in every hundred, in random order.
+    """Yield uniform draws, one from each hundredth in every hundred, in random order.
 
     A short cell then gets the distribution that was asked for, not a lucky or unlucky sample.
     """
@@ -106,6 +107,18 @@ def shares(generator: random.Random) -> Iterator[float]:
         generator.shuffle(strata)
         for stratum in strata:
             yield (stratum + generator.random()) / _STRATA
+
+
+def distribution_form(high: int) -> forms.Form[Distribution]:
+    """Return the form of a count up to `high`, or of a distribution of such counts."""
+    count, weight = forms.count(high).schema, forms.POSITIVE.schema
+    bins = {"type": "object", "minProperties": 1, "additionalProperties": weight}
+    schemas = [count]
+    for kind, names in PARAMETERS.items():
+        properties = {name: bins if name == "bins" else weight for name in names}
+        properties |= {"distribution": {"const": kind}, "min": count, "max": count}
+        schemas.append(forms.object_schema(properties, ["distribution", *names]))
+    return forms.Form(lambda field: parse_distribution(field, high), {"anyOf": schemas})
 
 
 def parse_distribution(field: Field, high: int = MOST_TOKENS) -> Distribution:
@@ -127,11 +140,8 @@ def parse_distribution(field: Field, high: int = MOST_TOKENS) -> Distribution:
         return Distribution(kind, {}, low, top, [(low or 1, top or high, 1.0)])
     if kind == "histogram":
         bins = _parse_bins(fields["bins"], high)
-        if (
-            not (low or 1)
-            <= (median := Distribution(kind, bins=bins).quantile(0.5))
-            <= (top or high)
-        ):
+        median = Distribution(kind, bins=bins).quantile(0.5)
+        if not (low or 1) <= median <= (top or high):
             raise fields["bins"].error(
                 f"the median, {median:,}, lies outside min and max. Widen them."
             )

@@ -14,7 +14,7 @@ _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 
 @dataclass(frozen=True)
 class Field:
-    """YAML gives text and Python gives numbers: every reading takes both."""
+    """A value and its place. YAML gives text and Python gives numbers: each reading takes both."""
 
     value: object
     locate: Callable[[FieldPath], str]  # gives "chat.yaml, line 3"

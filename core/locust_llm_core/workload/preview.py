@@ -61,7 +61,7 @@ def _lengths(part: Part) -> list[str]:
         lines += _distribution("Turns", part.turns)
     low, high = part.think_range_s
     if high:
-        lines.append(f"Think time: {low:g} s" + f" to {high:g} s" * (high > low))
+        lines.append(f"Think time: {low:g} s" + (f" to {high:g} s" if high > low else ""))
     if part.synthetic:
         lines.append(f"Context needed: {part.longest_request:,} tokens")
     return lines
@@ -87,8 +87,10 @@ def _distribution(title: str, distribution: Distribution) -> list[str]:
 
 def _sample(part: Part, calibration: Calibration) -> list[str]:
     alone = Workload(name=part.name, parts=[part])
-    script = RequestGenerator(alone, calibration, seed=0, run_key="", cell=0, worker=0, workers=1)
-    request = next(script.conversation())
+    generator = RequestGenerator(
+        alone, calibration, seed=0, run_key="", cell=0, worker=0, workers=1
+    )
+    request = next(generator.conversation())
     body = dict(request.body)
     if request.max_tokens:
         body["max_tokens"] = request.max_tokens
@@ -105,7 +107,7 @@ def _shortened(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _shortened(item) for key, item in value.items()}
     if isinstance(value, list):
-        rest = [f"... ({len(value):,} items)"] * (len(value) > _SHOWN_ITEMS)
+        rest = [f"... ({len(value):,} items)"] if len(value) > _SHOWN_ITEMS else []
         return [*map(_shortened, value[:_SHOWN_ITEMS]), *rest]
     if isinstance(value, str) and len(value) > _SHOWN_CHARACTERS:
         return f"{value[:_SHOWN_CHARACTERS]}... ({len(value):,} characters)"

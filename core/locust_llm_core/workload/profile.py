@@ -1,40 +1,21 @@
-"""A profile's fields and their rules, the same for YAML and Python. No file is opened here."""
+"""A profile and the rules that tie its fields together, the same for YAML and Python.
 
-import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, cast, get_args
+The fields of one kind of request are declared on Part, and those of the whole on ProfileSpec.
+No file is opened here.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple, get_args
 
 from locust_llm_core.slo import parse_slo
-from locust_llm_core.workload.distributions import MOST_TOKENS, parse_distribution
+from locust_llm_core.workload import forms
 from locust_llm_core.workload.fields import Field
+from locust_llm_core.workload.forms import Form, ProfileField, Schema
 from locust_llm_core.workload.kinds import KINDS
-from locust_llm_core.workload.request import Endpoint, parse_body, parse_headers
-from locust_llm_core.workload.workload import Part, Process, Workload
+from locust_llm_core.workload.workload import PART_FIELDS, Part, Process
 
-FIELDS = {
-    "name": "What reports call this workload.",
-    "input_tokens": "The prompt's length as the server counts it, template and prefixes included.",
-    "output_tokens": "The reply's length.",
-    "dataset": "A JSONL, JSON, CSV or text file of your own prompts, in place of input_tokens.",
-    "system_prompt": "Text that opens every request.",
-    "shared_prefix": "Openings that requests share, so that the prefix cache is hit on purpose.",
-    "turns": "Requests in a conversation. Each carries the model's earlier replies.",
-    "followup_tokens": "The length of the user's message in each turn after the first.",
-    "think_time": "The pause after each reply.",
-    "endpoint": "chat for /v1/chat/completions, or completions for /v1/completions.",
-    "ignore_eos": "false lets the model stop early, which makes output_tokens a limit.",
-    "sampling": "Sampling settings.",
-    "extra_body": "Further fields of the request's body, sent as they are.",
-    "headers": "Further HTTP headers.",
-    "mix": "Profiles to run together, each with a weight.",
-    "arrivals": "How requests arrive under --rate.",
-    "slo": "Latency limits, like ttft_p95<1.2s,e2e_p99<30s.",
-}
-MIX_FIELDS = ("name", "mix", "arrivals", "slo")
-MOST_TURNS = 1000
 MOST_PARTS = 100
-MOST_PREFIXES = 1_000_000
 LARGEST_CV = 10
 _LONGEST_NAME = 80
 
@@ -43,18 +24,6 @@ _CONFLICTS = (
     ("dataset", "followup_tokens", "A dataset's later turns come from its own conversations."),
     ("dataset", "shared_prefix", "To share an opening among its prompts, use system_prompt."),
 )
-
-
-@dataclass
-class ProfileSpec:
-    """A valid profile whose dataset, trace and parts are still to be read."""
-
-    source: Field
-    workload: Workload
-    dataset: Field | None = None
-    column: str | None = None
-    trace: Field | None = None
-    mix: list[tuple["ProfileSpec | Field", float]] = field(default_factory=list)
 
 
 class Profile:
@@ -67,14 +36,21 @@ class Profile:
 
     def __init__(self, **fields: Any) -> None:
         self._fields = {name: value for name, value in fields.items() if value is not None}
-        self.name = spec_of(self).workload.name
+        self.name = spec_of(self).name
 
     def __repr__(self) -> str:
         return f"Profile(name={self.name!r}, ...)"
 
 
-def spec_of(profile: Profile) -> ProfileSpec:
-    return parse_profile(Field(profile._fields, lambda _: "Profile"))
+class ArrivalsSpec(NamedTuple):
+    process: Process = "poisson"
+    cv: float = 1.0
+    path: str | None = None  # of a trace
+
+
+class MixEntry(NamedTuple):
+    profile: "ProfileSpec | str"  # text names a built-in or a file
+    weight: float = 1.0
 
 
 def parse_name(given: Field) -> str:
@@ -86,122 +62,142 @@ def parse_name(given: Field) -> str:
     return name
 
 
+def _parse_slo(slo: Field) -> str:
+    limits = slo.items() if isinstance(slo.value, list | tuple) else [slo]
+    return str(parse_slo(",".join(map(Field.text, limits)), slo.where))
+
+
+def _check_arrivals(arrivals: ArrivalsSpec, field: Field) -> None:
+    given = field.pairs() if isinstance(field.value, Mapping) else {}
+    for key, owner, example in (("cv", "gamma", "2"), ("path", "trace", "requests.csv")):
+        if key in given and arrivals.process != owner:
+            raise given[key].error(f"applies only to process: {owner}. Change one of them.")
+        if key not in given and arrivals.process == owner:
+            raise field.error(f"{key} is missing. Write {{process: {owner}, {key}: {example}}}.")
+
+
+def _parse_mix(mix: Field) -> list[MixEntry]:
+    if "mix" in mix.path[:-1]:
+        raise mix.error("a mix cannot hold a mix. List its profiles in the outer one.")
+    if len(items := mix.items()) > MOST_PARTS:
+        raise mix.error(f"has more than the limit of {MOST_PARTS} profiles.")
+    return [_MIX_ENTRY.read(item) for item in items]
+
+
+def _parse_mixed_profile(profile: Field) -> "ProfileSpec | str":
+    if isinstance(profile.value, Profile):
+        return spec_of(profile.value)
+    if not isinstance(profile.value, Mapping):
+        return forms.PATH.read(profile)
+    for key, value in profile.pairs().items():
+        if key in ("arrivals", "slo"):
+            raise value.error("applies to the whole mix. Move it to the top level.")
+    return parse_profile(profile)
+
+
+_PROCESS = forms.choice(get_args(Process))
+_ARRIVALS = forms.either(
+    _PROCESS,
+    forms.group(
+        ArrivalsSpec,
+        {"process": _PROCESS, "cv": forms.number(0.01, LARGEST_CV), "path": forms.PATH},
+        required=["process"],
+    ),
+    ArrivalsSpec,
+)
+_MIXED_PROFILE = Form(
+    _parse_mixed_profile, {"anyOf": [{"$ref": "#/definitions/source"}, {"$ref": "#"}]}
+)
+_MIX_ENTRY = forms.group(
+    MixEntry, {"profile": _MIXED_PROFILE, "weight": forms.POSITIVE}, required=["profile"]
+)
+_MIX = Form(_parse_mix, {"type": "array", "minItems": 1, "items": _MIX_ENTRY.schema})
+_SLO = Form(
+    _parse_slo, {"anyOf": [forms.TEXT.schema, {"type": "array", "items": forms.TEXT.schema}]}
+)
+
+
+@dataclass
+class ProfileSpec:
+    """A valid profile whose dataset, trace and parts are still to be read."""
+
+    source: Field
+    name: Annotated[
+        str, ProfileField("What reports call this workload.", Form(parse_name, forms.TEXT.schema))
+    ]
+    mix: Annotated[
+        Sequence[MixEntry], ProfileField("Profiles to run together, each with a weight.", _MIX)
+    ] = ()
+    arrivals: Annotated[
+        ArrivalsSpec,
+        ProfileField(
+            "How requests arrive under --rate.", forms.checked(_ARRIVALS, _check_arrivals)
+        ),
+    ] = ArrivalsSpec()  # noqa: RUF009
+    slo: Annotated[
+        str | None, ProfileField("Latency limits, like ttft_p95<1.2s,e2e_p99<30s.", _SLO)
+    ] = None
+    part: Part | None = None  # None for a mix
+
+
+_WHOLE_FIELDS = forms.declared_fields(ProfileSpec)
+_DECLARED = {"name": _WHOLE_FIELDS["name"], **PART_FIELDS, **_WHOLE_FIELDS}
+FIELDS = {name: declared for name, (_, declared) in _DECLARED.items()}
+
+
+def profile_schema(builtin_names: Sequence[str]) -> Schema:
+    """Return the JSON Schema, for editors. The rules that tie fields together are not in it."""
+    properties = {
+        name: {"description": declared.purpose, **declared.form.schema}
+        for name, declared in FIELDS.items()
+    }
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A locust-llm profile",
+        **forms.object_schema(properties, ["name"]),
+        "definitions": {"source": forms.TEXT.schema | {"examples": list(builtin_names)}},
+    }
+
+
+def spec_of(profile: Profile) -> ProfileSpec:
+    return parse_profile(Field(profile._fields, lambda _: "Profile"))
+
+
 def parse_profile(source: Field) -> ProfileSpec:
-    fields = source.fields(FIELDS, required=["name"])
-    name = parse_name(fields["name"])
-    spec = ProfileSpec(source, Workload(name=name, parts=[]))
-    if slo := fields.get("slo"):
-        limits = slo.items() if isinstance(slo.value, list | tuple) else [slo]
-        spec.workload.slo = str(parse_slo(",".join(map(Field.text, limits)), slo.where))
-    if "arrivals" in fields:
-        _parse_arrivals(fields["arrivals"], spec)
-    if "mix" in fields:
-        for key in fields:
-            if key not in MIX_FIELDS:
-                raise fields[key].error("does not apply to a mix. Set it in the mix's profiles.")
-        spec.mix = _parse_mix(fields["mix"])
+    given = source.fields(FIELDS, required=["name"])
+    of_part = {name: field for name, field in given.items() if name in PART_FIELDS}
+    if "mix" in given and of_part:
+        first = next(iter(of_part.values()))
+        raise first.error("does not apply to a mix. Set it in the mix's profiles.")
+    spec = ProfileSpec(source, **_read({n: f for n, f in given.items() if n not in of_part}))
+    if spec.mix:
         return spec
     for one, other, reason in _CONFLICTS:
-        if one in fields and other in fields:
-            raise fields[other].error(f"cannot go with {one}. {reason}")
-    if dataset := fields.get("dataset"):
-        if isinstance(dataset.value, Mapping):
-            options = dataset.fields(("path", "column"), required=["path"])
-            dataset = options["path"]
-            spec.column = options["column"].text() if "column" in options else None
-        spec.dataset = _parse_path(dataset)
-    elif not spec.trace:
+        if one in given and other in given:
+            raise given[other].error(f"cannot go with {one}. {reason}")
+    if "dataset" not in given and not spec.arrivals.path:
         source.fields(FIELDS, required=["input_tokens", "output_tokens"])
-    spec.workload.parts = [_parse_part(name, fields)]
+    spec.part = Part(name=spec.name, **_read(of_part))
+    _check_part(spec.part, given)
     return spec
 
 
-def _parse_path(path: Field) -> Field:
-    value = os.fspath(path.value) if isinstance(path.value, os.PathLike) else path.text()
-    return Field(value, path.locate, path.path)
+def _read(given: Mapping[str, Field]) -> dict[str, Any]:
+    """Return the fields' values, by the attributes that hold them."""
+    return {_DECLARED[name][0]: FIELDS[name].form.read(field) for name, field in given.items()}
 
 
-def _parse_part(name: str, fields: dict[str, Field]) -> Part:
-    part = Part(name=name, body=parse_body(fields.get("sampling"), fields.get("extra_body")))
-    for key, value in fields.items():
-        match key:
-            case "input_tokens" | "output_tokens" | "followup_tokens":
-                setattr(part, key, parse_distribution(value))
-            case "turns":
-                part.turns = parse_distribution(value, MOST_TURNS)
-            case "system_prompt":
-                part.system_prompt = value.text()
-            case "shared_prefix":
-                options = value.fields(("tokens", "count"), required=["tokens"])
-                part.prefix_tokens = options["tokens"].count(MOST_TOKENS)
-                part.prefix_count = options.get("count", value.child("count", 1)).count(
-                    MOST_PREFIXES
-                )
-            case "think_time":
-                part.think_range_s = _parse_think_time(value)
-            case "endpoint":
-                part.endpoint = cast(Endpoint, value.choice(get_args(Endpoint)))
-            case "ignore_eos":
-                part.ignore_eos = value.flag()
-            case "headers":
-                part.headers = parse_headers(value)
+def _check_part(part: Part, given: Mapping[str, Field]) -> None:
+    if twice := [name for name in part.extra_body if name in part.sampling]:
+        raise given["extra_body"].pairs()[twice[0]].error("is under sampling too. Keep one.")
     several_turns = part.turns is not None and part.turns.largest > 1
-    if "followup_tokens" in fields and not several_turns:
-        raise fields["followup_tokens"].error("needs turns above 1. Add turns, or remove it.")
+    if "followup_tokens" in given and not several_turns:
+        raise given["followup_tokens"].error("needs turns above 1. Add turns, or remove it.")
     if several_turns and not KINDS[part.endpoint].takes_conversations:
-        raise fields["turns"].error("a conversation needs the chat endpoint. Remove one of them.")
+        raise given["turns"].error("a conversation needs the chat endpoint. Remove one of them.")
     lengths = part.input_tokens
     if lengths and (shortest := lengths.minimum or lengths.quantile(0.5)) <= part.prefix_tokens:
-        raise fields["shared_prefix"].error(
+        raise given["shared_prefix"].error(
             f"{part.prefix_tokens:,} tokens do not fit in an input of {shortest:,}, which "
             "includes the prefix. Shorten the prefix, or raise input_tokens."
         )
-    return part
-
-
-def _parse_think_time(think_time: Field) -> tuple[float, float]:
-    if not isinstance(think_time.value, Mapping):
-        return think_time.seconds(), think_time.seconds()
-    bounds = think_time.fields(("min", "max"), required=("min", "max"))
-    low, high = bounds["min"].seconds(), bounds["max"].seconds()
-    if low > high:
-        raise bounds["min"].error("is above max. Swap them.")
-    return low, high
-
-
-def _parse_arrivals(arrivals: Field, spec: ProfileSpec) -> None:
-    if isinstance(arrivals.value, Mapping):
-        fields = arrivals.fields(("process", "cv", "path"), required=["process"])
-    else:
-        fields = {"process": arrivals}
-    process = spec.workload.process = cast(Process, fields["process"].choice(get_args(Process)))
-    for key, owner, example in (("cv", "gamma", "2"), ("path", "trace", "requests.csv")):
-        if key in fields and process != owner:
-            raise fields[key].error(f"applies only to process: {owner}. Change one of them.")
-        if key not in fields and process == owner:
-            raise arrivals.error(f"{key} is missing. Write {{process: {owner}, {key}: {example}}}.")
-    if "cv" in fields:
-        spec.workload.cv = fields["cv"].number(0.01, LARGEST_CV)
-    if "path" in fields:
-        spec.trace = _parse_path(fields["path"])
-
-
-def _parse_mix(mix: Field) -> list[tuple[ProfileSpec | Field, float]]:
-    if "mix" in mix.path[:-1]:
-        raise mix.error("a mix cannot hold a mix. List its profiles in the outer one.")
-    entries: list[tuple[ProfileSpec | Field, float]] = []
-    if len(items := mix.items()) > MOST_PARTS:
-        raise mix.error(f"has more than the limit of {MOST_PARTS} profiles.")
-    for item in items:
-        fields = item.fields(("profile", "weight"), required=["profile"])
-        profile, weight = fields["profile"], fields.get("weight", item.child("weight", 1))
-        if isinstance(profile.value, Profile):
-            entries.append((spec_of(profile.value), weight.positive()))
-        elif isinstance(profile.value, Mapping):
-            for key, value in profile.pairs().items():
-                if key in ("arrivals", "slo"):
-                    raise value.error("applies to the whole mix. Move it to the top level.")
-            entries.append((parse_profile(profile), weight.positive()))
-        else:
-            entries.append((_parse_path(profile), weight.positive()))
-    return entries

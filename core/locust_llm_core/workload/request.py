@@ -8,19 +8,24 @@ from typing import Any, Literal
 import msgspec
 
 from locust_llm_core.flags import with_flags
+from locust_llm_core.workload import forms
 from locust_llm_core.workload.fields import Field
 
 Endpoint = Literal["chat", "completions"]
 
-SAMPLING_RANGES = {
-    "temperature": (0, 100),
-    "top_p": (1e-9, 1),
-    "min_p": (0, 1),
-    "presence_penalty": (-2, 2),
-    "frequency_penalty": (-2, 2),
-    "repetition_penalty": (1e-9, 100),
-}
-SAMPLING_COUNTS = {"top_k": (-1, 10_000_000), "seed": (0, 2**53)}
+SAMPLING: forms.Form[dict[str, Any]] = forms.group(
+    dict,
+    {
+        "temperature": forms.number(0, 100),
+        "top_p": forms.number(1e-9, 1),
+        "min_p": forms.number(0, 1),
+        "presence_penalty": forms.number(-2, 2),
+        "frequency_penalty": forms.number(-2, 2),
+        "repetition_penalty": forms.number(1e-9, 100),
+        "top_k": forms.count(10_000_000, low=-1),
+        "seed": forms.count(2**53, low=0),
+    },
+)
 OWNED_BODY_FIELDS = {
     "model": "Use {model}.",
     "ignore_eos": "Use the profile's own ignore_eos field.",
@@ -53,24 +58,12 @@ class Request(msgspec.Struct, kw_only=True):
     needs_text: bool = False  # the next turn carries this reply
 
 
-def parse_body(sampling: Field | None, extra_body: Field | None) -> dict[str, Any]:
-    body: dict[str, Any] = {}
-    if sampling:
-        for name, field in sampling.fields([*SAMPLING_RANGES, *SAMPLING_COUNTS]).items():
-            if name in SAMPLING_RANGES:
-                body[name] = field.number(*SAMPLING_RANGES[name])
-            else:
-                low, high = SAMPLING_COUNTS[name]
-                body[name] = field.count(high, low)
-    if extra_body:
-        for name, field in extra_body.pairs().items():
-            if name in OWNED_BODY_FIELDS:
-                fix = with_flags(OWNED_BODY_FIELDS[name])
-                raise field.error(f"locust-llm sets this field. {fix}")
-            if name in body:
-                raise field.error("is under sampling too. Keep one.")
-        body |= _json_value(extra_body)
-    return body
+def _parse_extra_body(extra_body: Field) -> dict[str, Any]:
+    for name, field in extra_body.pairs().items():
+        if name in OWNED_BODY_FIELDS:
+            fix = with_flags(OWNED_BODY_FIELDS[name])
+            raise field.error(f"locust-llm sets this field. {fix}")
+    return dict(_json_value(extra_body))
 
 
 def _json_value(field: Field) -> Any:
@@ -114,3 +107,11 @@ def parse_headers(field: Field) -> dict[str, str]:
             raise child.error("a header's value must be one line of ASCII text.")
         headers[name] = value
     return headers
+
+
+EXTRA_BODY = forms.Form(
+    _parse_extra_body, {"type": "object", "properties": dict.fromkeys(OWNED_BODY_FIELDS, False)}
+)
+HEADERS = forms.Form(
+    parse_headers, {"type": "object", "additionalProperties": {"type": ["string", "integer"]}}
+)

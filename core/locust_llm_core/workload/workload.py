@@ -1,21 +1,31 @@
 """A profile with its files read: all that a worker needs, in a form that can be sent to it."""
 
 import hashlib
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
-from locust_llm_core.workload.distributions import Distribution, fixed
-from locust_llm_core.workload.request import Endpoint
+from locust_llm_core.workload import forms
+from locust_llm_core.workload.distributions import (
+    MOST_TOKENS,
+    Distribution,
+    distribution_form,
+    fixed,
+)
+from locust_llm_core.workload.fields import Field
+from locust_llm_core.workload.forms import ProfileField
+from locust_llm_core.workload.request import EXTRA_BODY, HEADERS, SAMPLING, Endpoint
 
 Process = Literal["constant", "poisson", "gamma", "all_at_once", "trace"]
 Message = dict[str, Any]
 
 TURN_TEMPLATE_TOKENS = 16  # an allowance for what a chat template adds around each later turn
 FOLLOWUP_TOKENS = 50
+MOST_TURNS = 1000
+MOST_PREFIXES = 1_000_000
 
 
 class DatasetRow(msgspec.Struct, array_like=True):
@@ -25,24 +35,162 @@ class DatasetRow(msgspec.Struct, array_like=True):
     output_tokens: int | None = None
 
 
+class DatasetSource(msgspec.Struct, frozen=True):
+    path: str
+    column: str | None = None
+
+
+class SharedPrefix(msgspec.Struct, frozen=True):
+    tokens: int
+    count: int = 1
+
+
+def _check_think_time(range_s: tuple[float, float], field: Field) -> None:
+    if range_s[0] > range_s[1]:
+        raise field.pairs()["min"].error("is above max. Swap them.")
+
+
+_DATASET = forms.either(
+    forms.PATH,
+    forms.group(DatasetSource, {"path": forms.PATH, "column": forms.TEXT}, required=["path"]),
+    DatasetSource,
+)
+_SHARED_PREFIX = forms.group(
+    SharedPrefix,
+    {"tokens": forms.count(MOST_TOKENS), "count": forms.count(MOST_PREFIXES)},
+    required=["tokens"],
+)
+_BOUNDS = {"min": forms.DURATION, "max": forms.DURATION}
+_THINK_TIME = forms.either(
+    forms.DURATION,
+    forms.group(lambda min, max: (min, max), _BOUNDS, required=_BOUNDS),
+    lambda seconds: (seconds, seconds),
+)
+
+
+def _saved_dataset(part: "Part") -> object:
+    return {"rows": len(part.rows), "sha256": _digest(part.rows)} if part.rows else None
+
+
+def _saved_followup(part: "Part") -> object:
+    return part.followup_tokens.describe() if part.turns and part.synthetic else None
+
+
+def _saved_think_time(part: "Part") -> object:
+    low, high = part.think_range_s
+    return {"min": low, "max": high} if high else None
+
+
 class Part(msgspec.Struct, kw_only=True):
-    """One kind of request."""
+    """One kind of request.
+
+    An attribute with a ProfileField is read from the profile, put in its schema, sent to the
+    workers and saved in run.json.
+    """
 
     name: str
     share: float = 1.0  # of the workload's conversations
-    endpoint: Endpoint = "chat"
-    input_tokens: Distribution | None = None  # None for a dataset
-    output_tokens: Distribution | None = None  # None leaves it to the dataset's row or the model
     rows: list[DatasetRow] = []
-    system_prompt: str | None = None
-    prefix_tokens: int = 0
-    prefix_count: int = 0
-    turns: Distribution | None = None
-    followup_tokens: Distribution = fixed(FOLLOWUP_TOKENS)
-    think_range_s: tuple[float, float] = (0.0, 0.0)
-    ignore_eos: bool = True
-    body: dict[str, Any] = {}
-    headers: dict[str, str] = {}
+
+    input_tokens: Annotated[
+        Distribution | None,  # None for a dataset
+        ProfileField(
+            "The prompt's length as the server counts it, template and prefixes included.",
+            distribution_form(MOST_TOKENS),
+        ),
+    ] = None
+    output_tokens: Annotated[
+        Distribution | None,  # None leaves it to the dataset's row or the model
+        ProfileField("The reply's length.", distribution_form(MOST_TOKENS)),
+    ] = None
+    dataset: Annotated[
+        DatasetSource | None,
+        ProfileField(
+            "A JSONL, JSON, CSV or text file of your own prompts, in place of input_tokens.",
+            _DATASET,
+            saved=_saved_dataset,
+        ),
+    ] = None
+    system_prompt: Annotated[
+        str | None, ProfileField("Text that opens every request.", forms.TEXT)
+    ] = None
+    shared_prefix: Annotated[
+        SharedPrefix | None,
+        ProfileField(
+            "Openings that requests share, so that the prefix cache is hit on purpose.",
+            _SHARED_PREFIX,
+        ),
+    ] = None
+    turns: Annotated[
+        Distribution | None,
+        ProfileField(
+            "Requests in a conversation. Each carries the model's earlier replies.",
+            distribution_form(MOST_TURNS),
+        ),
+    ] = None
+    followup_tokens: Annotated[
+        Distribution,
+        ProfileField(
+            "The length of the user's message in each turn after the first.",
+            distribution_form(MOST_TOKENS),
+            saved=_saved_followup,
+        ),
+    ] = fixed(FOLLOWUP_TOKENS)
+    think_range_s: Annotated[
+        tuple[float, float],
+        ProfileField(
+            "The pause after each reply.",
+            forms.checked(_THINK_TIME, _check_think_time),
+            name="think_time",
+            saved=_saved_think_time,
+        ),
+    ] = (0.0, 0.0)
+    endpoint: Annotated[
+        Endpoint,
+        ProfileField(
+            "chat for /v1/chat/completions, or completions for /v1/completions.",
+            forms.choice(get_args(Endpoint)),
+            saved=lambda part: part.endpoint,
+        ),
+    ] = "chat"
+    ignore_eos: Annotated[
+        bool,
+        ProfileField(
+            "false lets the model stop early, which makes output_tokens a limit.",
+            forms.FLAG,
+            saved=lambda part: part.ignore_eos,
+        ),
+    ] = True
+    sampling: Annotated[
+        dict[str, Any],  # saved with extra_body
+        ProfileField("Sampling settings.", SAMPLING, saved=lambda part: None),
+    ] = {}
+    extra_body: Annotated[
+        dict[str, Any],
+        ProfileField(
+            "Further fields of the request's body, sent as they are.",
+            EXTRA_BODY,
+            saved=lambda part: part.body or None,
+        ),
+    ] = {}
+    headers: Annotated[
+        dict[str, str],  # whose values may be secrets
+        ProfileField(
+            "Further HTTP headers.", HEADERS, saved=lambda part: sorted(part.headers) or None
+        ),
+    ] = {}
+
+    @property
+    def body(self) -> dict[str, Any]:
+        return self.sampling | self.extra_body
+
+    @property
+    def prefix_tokens(self) -> int:
+        return self.shared_prefix.tokens if self.shared_prefix else 0
+
+    @property
+    def prefix_count(self) -> int:
+        return self.shared_prefix.count if self.shared_prefix else 0
 
     @property
     def synthetic(self) -> bool:
@@ -68,27 +216,31 @@ class Part(msgspec.Struct, kw_only=True):
         return self.input_tokens.largest + output + later_turns * turn
 
     def describe(self) -> dict[str, Any]:
-        prefix = {"tokens": self.prefix_tokens, "count": self.prefix_count}
-        described = {
-            "name": self.name,
-            "endpoint": self.endpoint,
-            "input_tokens": self.input_tokens and self.input_tokens.describe(),
-            "output_tokens": self.output_tokens and self.output_tokens.describe(),
-            "dataset": self.rows and {"rows": len(self.rows), "sha256": _digest(self.rows)},
-            "system_prompt": self.system_prompt,
-            "shared_prefix": self.prefix_tokens and prefix,
-            "turns": self.turns and self.turns.describe(),
-            "followup_tokens": self.turns and self.synthetic and self.followup_tokens.describe(),
-            "think_time": self.think_range_s[1]
-            and dict(zip(("min", "max"), self.think_range_s, strict=True)),
-            "extra_body": self.body,
-            "headers": sorted(self.headers),
-        }
-        return {k: v for k, v in described.items() if v} | {"ignore_eos": self.ignore_eos}
+        """Leave out what is at its default, so that a new field lets stored runs resume."""
+        described: dict[str, Any] = {"name": self.name}
+        defaults = Part(name=self.name)
+        for name, (attribute, declared) in PART_FIELDS.items():
+            if declared.saved:
+                described[name] = declared.saved(self)
+            elif (value := getattr(self, attribute)) != getattr(defaults, attribute):
+                described[name] = _plain(value)
+        return {name: value for name, value in described.items() if value is not None}
+
+
+PART_FIELDS = forms.declared_fields(Part)
+
+
+def _plain(value: object) -> object:
+    """Return the value as it will be read back from run.json."""
+    if isinstance(value, Distribution):
+        return value.describe()
+    if isinstance(value, msgspec.Struct):
+        return {name: _plain(item) for name, item in asdict(value).items()}
+    return msgspec.json.decode(msgspec.json.encode(value))
 
 
 class Trace(msgspec.Struct):
-    """Times run from 0, in order. A list of lengths is empty where the profile's own apply."""
+    """A log's requests in order, from time 0. Lengths are empty where the profile's apply."""
 
     at_s: list[float]
     input_tokens: list[int | None] = []  # None is drawn from the others
@@ -105,7 +257,7 @@ class Workload(msgspec.Struct, kw_only=True):
 
     @property
     def input_tokens(self) -> int | None:
-        """Of a conversation's first turn."""
+        """Return the mean length of a conversation's first prompt."""
         return self._mean([p.input_tokens.mean if p.input_tokens else None for p in self.parts])
 
     @property
@@ -128,18 +280,9 @@ class Workload(msgspec.Struct, kw_only=True):
         return (len(self.trace.at_s) - 1) / self.trace.at_s[-1] if self.trace else None
 
     def with_lengths(self, input_tokens: int | None, output_tokens: int | None) -> "Workload":
-        """Every part at these fixed lengths. None keeps the profile's own."""
-        for part in self.parts if input_tokens else ():
-            if not part.synthetic:
-                raise InputError(
-                    f"{flag('input_tokens')}: {part.name} sends a dataset's prompts as they are. "
-                    "Drop the flag, or use a profile with input_tokens."
-                )
-            if part.prefix_tokens >= (input_tokens or 0):
-                raise InputError(
-                    f"{flag('input_tokens')}: {input_tokens:,} leaves no room after "
-                    f"{part.name}'s shared prefix of {part.prefix_tokens:,} tokens. Ask for more."
-                )
+        """Return the workload with every part at these lengths. None keeps the profile's own."""
+        if input_tokens:
+            self._check_room_for(input_tokens)
         asked = {"input_tokens": input_tokens, "output_tokens": output_tokens}
         lengths = {name: fixed(tokens) for name, tokens in asked.items() if tokens}
         return replace(
@@ -148,12 +291,25 @@ class Workload(msgspec.Struct, kw_only=True):
             trace=self.trace and replace(self.trace, **{name: [] for name in lengths}),
         )
 
+    def _check_room_for(self, input_tokens: int) -> None:
+        for part in self.parts:
+            if not part.synthetic:
+                raise InputError(
+                    f"{flag('input_tokens')}: {part.name} sends a dataset's prompts as they are. "
+                    "Drop the flag, or use a profile with input_tokens."
+                )
+            if part.prefix_tokens >= input_tokens:
+                raise InputError(
+                    f"{flag('input_tokens')}: {input_tokens:,} leaves no room after "
+                    f"{part.name}'s shared prefix of {part.prefix_tokens:,} tokens. Ask for more."
+                )
+
     def longest_request(self) -> tuple[str, int]:
-        """The part's name and its largest input plus output. A dataset's input counts as none."""
+        """Return a part's name and its largest input plus output, less any dataset's input."""
         return max(((p.name, p.longest_request) for p in self.parts), key=lambda pair: pair[1])
 
     def describe(self) -> dict[str, Any]:
-        """For run.json: no dataset text, and no header values, which may be secrets."""
+        """Return what run.json keeps, and a resumed run must match. It has no dataset's text."""
         arrivals: dict[str, Any] = {"process": self.process}
         if self.process == "gamma":
             arrivals["cv"] = self.cv

@@ -10,11 +10,15 @@ from locust_llm_core.errors import InputError
 from locust_llm_core.text_files import read_text
 from locust_llm_core.workload.fields import Field
 from locust_llm_core.workload.files.fitting import fit_profile
-from locust_llm_core.workload.files.loading import builtin_purposes, find_profile, load_workload
+from locust_llm_core.workload.files.loading import (
+    builtin_names,
+    builtin_purposes,
+    find_profile,
+    load_workload,
+)
 from locust_llm_core.workload.files.yaml_file import LIMIT_BYTES
 from locust_llm_core.workload.preview import preview
-from locust_llm_core.workload.profile import parse_name
-from locust_llm_core.workload.schema import profile_schema
+from locust_llm_core.workload.profile import parse_name, profile_schema
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +64,7 @@ def main(arguments: argparse.Namespace) -> int:
             else:
                 print(fitted, end="")
         case "schema":
-            print(json.dumps(profile_schema(), indent=2))
+            print(json.dumps(profile_schema(builtin_names()), indent=2))
     return 0
 
 

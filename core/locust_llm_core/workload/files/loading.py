@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
 
@@ -27,7 +27,7 @@ def builtin_names() -> list[str]:
 
 
 def builtin_purposes() -> dict[str, str]:
-    """By name: the comment that opens each file."""
+    """Return the comment that opens each built-in, by its name."""
     return {
         name: path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
         for name, path in _builtins().items()
@@ -35,7 +35,7 @@ def builtin_purposes() -> dict[str, str]:
 
 
 def find_profile(source: str | Path, folder: Path = Path()) -> Path:
-    """A built-in's name always means the built-in: ./chat names a file."""
+    """Return a profile's file. A built-in's name always means the built-in: ./chat names a file."""
     builtins = _builtins()
     if source in builtins:
         return builtins[str(source)]
@@ -69,24 +69,30 @@ def _resolve(name: object, folder: Path) -> Path:
 
 @contextlib.contextmanager
 def _named_by(field: Field) -> Iterator[None]:
-    """An error in a file also says which line of the profile led there."""
+    """Add to an error in a file the line of the profile that led there."""
     try:
         yield
     except InputError as error:
         raise field.error(str(error)) from None
 
 
+def _path_field(field: Field) -> Field:
+    return field.pairs()["path"] if isinstance(field.value, Mapping) else field
+
+
 def _complete(spec: ProfileSpec, folder: Path) -> Workload:
-    workload = spec.workload
-    if spec.mix:
-        workload.parts = _mixed_parts(spec, folder)
-    if spec.dataset:
-        with _named_by(spec.dataset):
-            workload.parts[0].rows = read_dataset(_resolve(spec.dataset.value, folder), spec.column)
-        _check_dataset(workload.parts[0], spec.source.pairs())
-    if spec.trace:
-        with _named_by(spec.trace):
-            workload.trace = _read_trace(_resolve(spec.trace.value, folder), workload.parts)
+    given, arrivals = spec.source.pairs(), spec.arrivals
+    parts = [spec.part] if spec.part else _mixed_parts(spec, folder)
+    workload = Workload(
+        name=spec.name, parts=parts, slo=spec.slo, process=arrivals.process, cv=arrivals.cv
+    )
+    if spec.part and (dataset := spec.part.dataset):
+        with _named_by(_path_field(given["dataset"])):
+            spec.part.rows = read_dataset(_resolve(dataset.path, folder), dataset.column)
+        _check_dataset(spec.part, given)
+    if arrivals.path:
+        with _named_by(_path_field(given["arrivals"])):
+            workload.trace = _read_trace(_resolve(arrivals.path, folder), parts)
     return workload
 
 
@@ -95,9 +101,9 @@ def _mixed_parts(spec: ProfileSpec, folder: Path) -> list[Part]:
     total = sum(weight for _, weight in spec.mix)
     for (entry, weight), item in zip(spec.mix, spec.source.pairs()["mix"].items(), strict=True):
         part_folder = folder
-        if isinstance(entry, Field):
-            with _named_by(entry):
-                path = find_profile(str(entry.value), folder)
+        if isinstance(entry, str):
+            with _named_by(item.pairs()["profile"]):
+                path = find_profile(entry, folder)
                 entry, part_folder = parse_profile(read_yaml(path)), path.parent
         if entry.mix:
             raise item.error("a mix cannot hold a mix. List its profiles in the outer one.")
@@ -127,7 +133,7 @@ def _check_dataset(part: Part, fields: dict[str, Field]) -> None:
 
 
 def _read_trace(path: Path, parts: list[Part]) -> Trace:
-    """The trace supplies the lengths that a lone synthetic profile leaves out."""
+    """Read a trace, which supplies the lengths that a lone synthetic profile leaves out."""
     log = read_log(path)
     if not log.at_s or not max(log.at_s):
         raise InputError(f"{path} needs a column such as timestamp, with two different times.")

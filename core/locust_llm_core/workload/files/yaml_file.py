@@ -47,7 +47,7 @@ def read_yaml(path: Path) -> Field:
 
 
 def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> InputError:
-    """PyYAML's own message quotes the line, which may hold a secret."""
+    """Return the error without PyYAML's quotation of the line, which may hold a secret."""
     lines = text.split("\n")
     marks = [mark.line for mark in (error.context_mark, error.problem_mark) if mark]
     near = "".join(line for mark in marks for line in lines[mark : mark + 1])
@@ -81,11 +81,13 @@ class _Reader:
         return InputError(f"{self._path}, line {line}: {problem}")
 
     def check_events(self, text: str) -> None:
-        """Applies the limits before PyYAML recurses."""
+        """Apply the limits before PyYAML recurses."""
         depth = 0
         for count, event in enumerate(yaml.parse(text, yaml.BaseLoader)):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             self._check_limits(event, depth, count)
             if getattr(event, "tag", None):
                 raise self.error(event, "YAML tags (!) are not allowed. Write a plain value.")
@@ -140,7 +142,7 @@ def _plain_scalar(text: str, infer_type: bool) -> Any:
 
 
 def _rejoin_thousands(pairs: list[_Pair]) -> list[_Pair]:
-    """Between braces YAML ends a value at a comma, and reads {max: 4,000} as max: 4 and 000."""
+    """Mend {max: 4,000}, which YAML reads as max: 4 and 000, since a comma ends a value."""
     joined: list[_Pair] = []
     for key, value in pairs:
         last_key, last_value = joined[-1] if joined else (key, key)
