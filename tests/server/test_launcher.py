@@ -8,7 +8,9 @@ import pytest
 import requests
 from processes import BIN, free_port, wait_until
 
-from locust_llm.server.launcher import launched, redacted, variants
+from locust_llm.client.target import Target
+from locust_llm.server.launcher import launched
+from locust_llm.server.variants import redacted, variants
 from locust_llm_core.errors import InputError
 
 # Echoes its arguments, ignores TERM, leaves a child that does too, and serves if given a port.
@@ -37,7 +39,7 @@ def launch(command, log, **options):
     (variant,) = variants(command, None)
     url = variant.url if "--port" in variant.argv else f"http://127.0.0.1:{free_port()}"
     options = {"timeout_s": 90, "on_wait": lambda *_: None, "grace_s": 0.2, **options}
-    return launched(variant, url, log, **options)
+    return launched(variant, Target(host=url, timeout_s=1, api_key_env="OWN"), log, **options)
 
 
 def pids(log):
@@ -118,9 +120,10 @@ def test_the_simulator_is_started_awaited_and_stopped(tmp_path):
 
 def test_an_interrupt_ends_the_whole_group_and_the_log_holds_no_key(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "sesame-hub")
+    monkeypatch.setenv("OWN", "sesame-own")
     command = stubborn("sesame-own", "--api-key", "sesame-flag", "--port", free_port())
     log = tmp_path / "log"
-    with pytest.raises(KeyboardInterrupt), launch(command, log, api_key="sesame-own"):
+    with pytest.raises(KeyboardInterrupt), launch(command, log):
         raise KeyboardInterrupt
     assert all_gone(log)
     assert "--api-key" in log.read_text() and "sesame" not in log.read_text()
@@ -133,7 +136,7 @@ def test_a_server_that_dies_shows_the_end_of_its_log(tmp_path):
     assert all_gone(log)
 
 
-def test_a_later_death_has_an_obituary(tmp_path):
+def test_a_later_death_has_an_exit_message(tmp_path):
     with launch(stubborn("--port", free_port()), log := tmp_path / "log") as server:
         wait_until(log.read_text)
         psutil.Process(pids(log)[0]).kill()
@@ -153,9 +156,12 @@ def test_the_server_ends_even_if_its_gevent_launcher_is_killed(tmp_path):
     script = (
         "from gevent import monkey; monkey.patch_all()\n"
         "import os, pathlib, sys\n"
-        "from locust_llm.server.launcher import launched, variants\n"
+        "from locust_llm.client.target import Target\n"
+        "from locust_llm.server.launcher import launched\n"
+        "from locust_llm.server.variants import variants\n"
         "(variant,), log = variants(sys.argv[1], None), pathlib.Path('log')\n"
-        "with launched(variant, variant.url, log, timeout_s=90, on_wait=print, grace_s=0.2):\n"
+        "target = Target(host=variant.url, timeout_s=1, api_key_env='')\n"
+        "with launched(variant, target, log, timeout_s=90, on_wait=print, grace_s=0.2):\n"
         "    os.kill(os.getpid(), 9)\n"
     )
     command = [sys.executable, "-c", script, stubborn("--port", free_port())]

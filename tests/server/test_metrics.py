@@ -11,7 +11,10 @@ from hypothesis import strategies as st
 from processes import free_port, read_csv
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
+from locust_llm.client.target import Target
+from locust_llm.server.http import HttpClient
 from locust_llm.server.metrics import MetricsScraper, parse_page
+from locust_llm.server.options import ServerOptions
 from locust_llm_core.errors import InputError
 from locust_llm_core.runfolder.server_samples import append_server_samples
 
@@ -47,8 +50,9 @@ def serving(*replies, tls=None):
             server.shutdown()
 
 
-def scraper(*urls, api_key=None, ca_file=None):
-    return MetricsScraper(urls, api_key=api_key, ca_file=ca_file, clock=time.time)
+def scraper(*urls, ca_pem=None):
+    target = Target(host=urls[0], timeout_s=1, api_key_env="KEY", ca_pem=ca_pem)
+    return MetricsScraper(urls, HttpClient(target), time.time)
 
 
 def test_engines_are_added_up_and_the_fullest_cache_counts():
@@ -78,16 +82,16 @@ def test_any_label_that_prometheus_can_write_is_skipped(model, value):
     assert parse_page(generate_latest(registry).decode()) == {"running": value}
 
 
-def test_each_replica_that_answers_gets_a_row(tmp_path):
-    with serving((200, PAGE)) as (one, seen), serving((200, PAGE)) as (two, _):
-        secretive = two.replace("//", "//user:hunter2@") + "?token=hunter2"
-        replicas = scraper(one, f"http://127.0.0.1:{free_port()}", secretive, api_key="key")
+def test_each_replica_that_answers_gets_a_row(tmp_path, monkeypatch):
+    monkeypatch.setenv("KEY", "key")
+    with serving((200, PAGE)) as (one, seen), serving((200, PAGE)) as (two, seen_by_other):
+        replicas = scraper(one, f"http://127.0.0.1:{free_port()}", two)
         for _ in range(2):
             append_server_samples(tmp_path, replicas.poll())
     rows = read_csv(tmp_path / "server.csv")
     assert [f"http://{row['replica']}/metrics" for row in rows] == [one, two] * 2
     assert {(row["running"], row["waiting"]) for row in rows} == {("3.0", "")}
-    assert seen[0]["Authorization"] == "Bearer key"
+    assert (seen[0]["Authorization"], seen_by_other[0]["Authorization"]) == ("Bearer key", None)
 
 
 @pytest.mark.parametrize(
@@ -108,16 +112,15 @@ def test_a_passing_fault_does_not_end_the_scraping():
         assert [len(replica.poll()) for _ in range(4)] == [0, 1, 0, 1]
 
 
-def test_tls_is_verified(tmp_path):
+def test_tls_is_verified():
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     with serving((200, PAGE), tls=tls) as (url, _):
         assert scraper(url).poll() == []
-        assert scraper(url, ca_file=str(tmp_path / "ca.pem")).poll()[0].running == 3
+        assert scraper(url, ca_pem=authority.cert_pem.bytes().decode()).poll()[0].running == 3
 
 
 @pytest.mark.parametrize("url", ["ftp://127.0.0.1", "http://", "http://127.0.0.1:x", "http://[::1"])
 def test_a_bad_url_names_the_flag(url):
     with pytest.raises(InputError, match="--metrics-url"):
-        scraper(url)
+        ServerOptions.parse({"metrics_url": url})

@@ -52,10 +52,15 @@ def test_a_private_authority_is_refused_until_its_file_is_given(tmp_path):
     authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     pem, out = tmp_path / "ca.pem", tmp_path / "out"
-    pem.write_bytes(b"\xef\xbb\xbf" + authority.cert_pem.bytes().replace(b"\n", b"\r\n"))
-    with Server(tls=context, prefix="/llm") as server:
+    pem.write_bytes(authority.cert_pem.bytes().decode().replace("\n", "\r\n").encode("utf-16"))
+    metrics = {"/metrics": response(200, b"vllm:num_requests_running 1\n")}
+    with Server(tls=context, prefix="/llm", routes=metrics) as server:
         assert_refused(sweep(server.url, out), out, "not trusted", "--ca-file")
-        sweep(server.url, out, "--ca-file", pem, *BRIEF)
+        done = sweep(
+            server.url, out, "--ca-file", pem, *BRIEF, env={"PYTHONPROFILEIMPORTTIME": "1"}
+        )
+    assert "urllib3" in done.stderr and "openai._client" not in done.stderr
+    assert (out / "server.csv").exists()
     assert cells(out)[0]["failed"] == "0" != cells(out)[0]["requests"]
 
 

@@ -26,7 +26,7 @@ class Pool:
             self._connection_type = SdkConnection
 
     def send(self, exchange: Exchange) -> None:
-        """Blocks until the exchange has a status. Being killed makes that `cancelled`."""
+        """Block until the exchange has a status. Being killed makes that `cancelled`."""
         connection = (
             self._idle.pop() if self._idle else self._connection_type(self.target, self.lag)
         )

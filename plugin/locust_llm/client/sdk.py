@@ -1,7 +1,7 @@
-"""The openai SDK: it asks preflight's questions, and is the transport that goes through proxies."""
+"""The openai SDK, as the transport that goes through proxies."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import gevent
@@ -12,7 +12,7 @@ from locust_llm.client import clock
 from locust_llm.client.exchange import Exchange
 from locust_llm.client.lag import LagMonitor
 from locust_llm.client.target import Target, address_of, tls_context
-from locust_llm.client.transport import LINGER_S, UnansweredError
+from locust_llm.client.transport import LINGER_S, UnansweredError, causes
 from locust_llm_core.workload.kinds import KINDS
 
 _NO_KEY = "none"  # the SDK insists on one
@@ -24,7 +24,8 @@ def sdk_client(
     http = httpx2.Client(
         # Loading the authorities takes long, and plain HTTP never consults them.
         verify=tls_context(target.ca_pem) if address_of(target.host).tls else False,
-        trust_env=target.transport == "openai",  # the fast transport takes no proxy
+        proxy=target.proxy,
+        trust_env=False,  # so that preflight and the load cannot choose different proxies
         event_hooks={"request": [_drop_placeholder_key]},
     )
     for event, hook in (hooks or {}).items():
@@ -41,15 +42,6 @@ def sdk_client(
 def _drop_placeholder_key(request: httpx2.Request) -> None:
     if request.headers.get("authorization") == f"Bearer {_NO_KEY}":
         del request.headers["authorization"]
-
-
-def causes(error: BaseException | None) -> Iterator[BaseException]:
-    """The error, then each that led to it."""
-    for _ in range(16):
-        if error is None:
-            return
-        yield error
-        error = error.__cause__ or error.__context__
 
 
 class _ReplyReadError(openai.OpenAIError):

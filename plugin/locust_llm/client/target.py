@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, urlsplit
 
 import msgspec
+from requests.utils import get_environ_proxies, select_proxy
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.workload.kinds import KINDS
@@ -43,6 +44,10 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
             )
         return key
 
+    @property
+    def proxy(self) -> str | None:
+        return proxy_for(self.host) if self.transport == "openai" else None
+
     def body(self, request: Request) -> dict[str, Any]:
         return KINDS[request.endpoint].body(request, self.model, self.rejected_fields)
 
@@ -58,6 +63,16 @@ def address_of(host: str) -> Address:
         parts.netloc.encode("idna").decode(),
         quote(parts.path, safe="/%:@"),
     )
+
+
+def proxy_for(url: str) -> str | None:
+    """Return the URL of the proxy that the environment names for this one, if it names any."""
+    if not (proxy := select_proxy(url, get_environ_proxies(url))):
+        return None
+    if "://" not in proxy:
+        return f"http://{proxy}"
+    # Both of our clients then leave the host's name for the proxy to look up.
+    return proxy.replace("socks5://", "socks5h://")
 
 
 @functools.cache

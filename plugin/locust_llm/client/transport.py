@@ -1,5 +1,6 @@
 """What both transports promise."""
 
+from collections.abc import Iterator
 from typing import Protocol
 
 from locust_llm.client.exchange import Exchange
@@ -15,7 +16,16 @@ class UnansweredError(ConnectionError):
 
 class Connection(Protocol):
     def perform(self, exchange: Exchange) -> None:
-        """Sends once, and feeds the reply to its end. Raises OSError if no reply began."""
+        """Send once, and feed the reply to its end. Raise OSError if no reply began."""
 
     def close(self) -> None:
-        """The next request opens a new connection."""
+        """Close it. The next request opens a new one."""
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield the error, then each that led to it."""
+    for _ in range(16):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or error.__context__

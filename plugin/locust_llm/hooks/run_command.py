@@ -172,11 +172,9 @@ class _Runs:
 
         server_name = f"the server with {variant.name}" if variant.name else "the server"
         terminal.say(f"Launching {server_name}. Its log: {log}")
-        limit_s, key = planned.options.launch_timeout, spec.target.api_key
+        limit_s = planned.options.launch_timeout
         try:
-            with launched(
-                variant, spec.target.host, log, timeout_s=limit_s, on_wait=on_wait, api_key=key
-            ) as server:
+            with launched(variant, spec.target, log, timeout_s=limit_s, on_wait=on_wait) as server:
                 terminal.show_status("")
                 yield dataclasses.replace(spec, exit_message=server.exit_message)
         finally:

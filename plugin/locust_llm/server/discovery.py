@@ -1,20 +1,12 @@
 """Asks the server about itself before any load, and refuses what cannot work."""
 
 import contextlib
-import json
-import os
-import ssl
-from collections.abc import Iterator
 from typing import Any
-
-import gevent
-import httpx2
-import openai
 
 from locust_llm.client.exchange import safe_message
 from locust_llm.client.frames import message_in
-from locust_llm.client.sdk import causes, sdk_client
 from locust_llm.client.target import Target
+from locust_llm.server.http import HttpClient, Response, UnreachableError
 from locust_llm_core.errors import InputError, did_you_mean
 from locust_llm_core.flags import flag
 from locust_llm_core.runfolder.records import ServerRecord
@@ -26,12 +18,12 @@ _MODELS_SHOWN = 20
 class Discovery:
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._sdk = sdk_client(target, None)
+        self._http = HttpClient(target)
         self._model = ""
         self._tokenize_field: str | None = None
 
     def close(self) -> None:
-        self._sdk.close()
+        self._http.close()
 
     def describe_server(self) -> ServerRecord:
         model = self._choose_model(self._list_models())
@@ -57,7 +49,7 @@ class Discovery:
         return server
 
     def count_tokens(self, text: str) -> int | None:
-        """None where the server has no /tokenize."""
+        """Return the text's tokens, or None where the server has no /tokenize."""
         if not self._tokenize_field:
             return None
         body = {"model": self._model, self._tokenize_field: text}
@@ -65,26 +57,23 @@ class Discovery:
 
     def answers(self) -> bool:
         try:
-            with contextlib.suppress(openai.APIStatusError):
-                self._ask("/v1/models")
-        except InputError:
+            self._ask("/v1/models")
+        except UnreachableError:
             return False
         return True
 
     def _list_models(self) -> list[dict[str, Any]]:
-        try:
-            listed = _field(self._ask("/v1/models"), "data")
-        except openai.APIStatusError as error:
-            if error.status_code == 401 or (error.status_code == 403 and not self._target.model):
-                raise key_error(self._target, error.status_code) from None
-            if error.status_code in (404, 405) or self._target.model:
-                return []
-            said = safe_message(message_in(error.response.content), self._target.api_key)
+        response = self._ask("/v1/models")
+        status, listed = response.status, _field(response.json, "data")
+        if status == 401 or (status == 403 and not self._target.model):
+            raise key_error(self._target, status)
+        if status >= 300 and status not in (404, 405) and not self._target.model:
+            said = safe_message(message_in(response.body), self._target.api_key)
             raise InputError(
-                f"{self._target.host}/v1/models answered HTTP {error.status_code} ({said}). "
+                f"{self._target.host}/v1/models answered HTTP {status} ({said}). "
                 f"Check {flag('host')} and that the server is ready, or name the model "
                 f"with {flag('model')}."
-            ) from None
+            )
         entries = listed if isinstance(listed, list) else []
         return [entry for entry in entries if isinstance(_field(entry, "id"), str)]
 
@@ -111,50 +100,12 @@ class Discovery:
         )
 
     def _optional(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        with contextlib.suppress(openai.APIStatusError, InputError):
-            return self._ask(path, body)
+        with contextlib.suppress(UnreachableError):
+            return self._ask(path, body).json
         return None
 
-    def _ask(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        url = self._target.host + path
-        with self._reaching():
-            if body is None:
-                response = self._sdk.get(url, cast_to=httpx2.Response)
-            else:
-                response = self._sdk.post(url, cast_to=httpx2.Response, body=body)
-        try:
-            return json.loads(response.content)
-        except (ValueError, RecursionError):
-            return None
-
-    @contextlib.contextmanager
-    def _reaching(self) -> Iterator[None]:
-        try:
-            with gevent.Timeout(_PATIENCE_S, InputError):
-                yield
-        except (openai.APIConnectionError, InputError) as error:
-            raise _unreachable(self._target, error) from None
-
-
-def _unreachable(target: Target, error: Exception) -> InputError:
-    chain = list(causes(error))
-    for cause in chain:
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            return InputError(
-                f"The certificate of {target.host} is not trusted: {cause.verify_message}. "
-                f"Give its authority's PEM file with {flag('ca_file')}, and use the name that it "
-                "is for."
-            )
-    silent = any(isinstance(cause, InputError) for cause in chain)
-    reason = f"no answer in {_PATIENCE_S} s" if silent else safe_message(str(chain[-1]), "")
-    proxied = any(os.environ.get(name) for name in ("https_proxy", "HTTPS_PROXY", "http_proxy"))
-    hint = f" Only {flag('transport')} openai uses a proxy." * (
-        proxied and target.transport == "fast"
-    )
-    return InputError(
-        f"Cannot reach {target.host}: {reason}. Check {flag('host')}, http or https, and that the "
-        f"server is running.{hint}"
-    )
+    def _ask(self, path: str, body: dict[str, Any] | None = None) -> Response:
+        return self._http.ask(self._target.host + path, body, patience_s=_PATIENCE_S)
 
 
 def key_error(target: Target, http_status: int) -> InputError:

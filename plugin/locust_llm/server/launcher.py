@@ -1,7 +1,6 @@
 """Starts the server under test, waits until it is healthy, and always stops it."""
 
 import contextlib
-import http.client
 import json
 import os
 import re
@@ -12,13 +11,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from locust_llm.server.variants import Variant, hide, redacted, secrets_in, variants
+from locust_llm.client.target import Target, address_of
+from locust_llm.server.http import HttpClient, UnreachableError
+from locust_llm.server.variants import Variant, hide, secrets_in
 from locust_llm_core.errors import InputError
+from locust_llm_core.flags import flag
 from locust_llm_core.text import one_line
-
-__all__ = ["LaunchedServer", "Variant", "launched", "redacted", "variants"]
 
 _POLL_S = 0.25
 _PROBE_TIMEOUT_S = 2.0
@@ -40,7 +39,7 @@ class LaunchedServer:
         return []
 
     def exit_message(self) -> str | None:
-        """What became of the server, if it has ended."""
+        """Say what became of the server, if it has ended."""
         if self._supervisor.poll() is None:
             return None
         if self._supervisor.stdout:
@@ -57,28 +56,30 @@ class LaunchedServer:
 @contextlib.contextmanager
 def launched(
     variant: Variant,
-    url: str,
+    target: Target,
     log: Path,
     *,
     timeout_s: float,
     on_wait: Callable[[float, str], None],
-    api_key: str | None = None,
     grace_s: float = 30.0,
 ) -> Iterator[LaunchedServer]:
-    """`on_wait` gets the seconds so far and the log's last line. `api_key` is kept out of the log,
-    like the values of flags and variables with a secret's name. KILL follows TERM by `grace_s`.
+    """Run the server for as long as the block lasts, with secrets kept out of its log.
+
+    `on_wait` gets the seconds so far and the log's last line. KILL follows TERM by `grace_s`.
     """
     environment = dict(os.environ) | variant.env
-    secrets = [*secrets_in(variant.argv), api_key or ""]
+    secrets = [*secrets_in(variant.argv), target.api_key]
     for name, value in environment.items():
         secrets += secrets_in([f"{name}={value}"])
-    _check_can_start(variant, url, environment, secrets)
+    _check_can_start(variant, target.host, environment, secrets)
     try:
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("ab") as file:
             from_byte = file.tell()
     except OSError as error:
-        raise InputError(f"{log} cannot be written: {error.strerror}. Change --out.") from None
+        raise InputError(
+            f"{log} cannot be written: {error.strerror}. Change {flag('out')}."
+        ) from None
     order = {
         "argv": variant.argv,
         "env": variant.env,
@@ -98,7 +99,7 @@ def launched(
             supervisor.stdin.write(json.dumps(order).encode() + b"\n")
             supervisor.stdin.flush()
             server = LaunchedServer(supervisor, log, from_byte)
-            _wait_for_health(server, url, timeout_s, on_wait)
+            _wait_for_health(server, target, timeout_s, on_wait)
             yield server
         finally:
             supervisor.terminate()
@@ -109,13 +110,15 @@ def _check_can_start(
     variant: Variant, url: str, environment: dict[str, str], secrets: list[str]
 ) -> None:
     if os.name != "posix":
-        raise InputError("--launch needs Linux or macOS. Start the server, and give --host.")
-    if not shutil.which(variant.argv[0], path=environment.get("PATH")):
-        hint = " For vLLM on a TPU host, install locust-llm[tpu]." * (variant.argv[0] == "vllm")
         raise InputError(
-            f"--launch: {hide(variant.argv[0], secrets)!r:.100} is not a program on the PATH. "
-            f"Give its full path.{hint}"
+            f"{flag('launch')} needs Linux or macOS. Start the server, and give {flag('host')}."
         )
+    if not shutil.which(variant.argv[0], path=environment.get("PATH")):
+        fix = "Give its full path."
+        if variant.argv[0] == "vllm":
+            fix += " For vLLM on a TPU host, install locust-llm[tpu]."
+        program = hide(variant.argv[0], secrets)
+        raise InputError(f"{flag('launch')}: {program!r:.100} is not a program on the PATH. {fix}")
     if _is_listening(url):
         raise InputError(
             f"Something already answers at {url}, and would be measured in place of the launched "
@@ -124,37 +127,34 @@ def _check_can_start(
 
 
 def _wait_for_health(
-    server: LaunchedServer, url: str, timeout_s: float, on_wait: Callable[[float, str], None]
+    server: LaunchedServer, target: Target, timeout_s: float, on_wait: Callable[[float, str], None]
 ) -> None:
     began = time.monotonic()
-    while not _is_healthy(url):
+    while not _is_healthy(target):
         if exit_message := server.exit_message():
             raise InputError(exit_message)
         if (waited_s := time.monotonic() - began) > timeout_s:
             raise InputError(
-                f"The launched server was not healthy at {url} after {timeout_s:g} s. Check its "
-                f"port, or allow it longer. {server.log_ending()}"
+                f"The launched server was not healthy at {target.host} after {timeout_s:g} s. "
+                f"Check its port, or raise {flag('launch_timeout')}. {server.log_ending()}"
             )
         on_wait(waited_s, "".join(server.last_lines()[-1:]))
         time.sleep(_POLL_S)
 
 
 def _is_listening(url: str) -> bool:
-    parts = urlsplit(url)
-    port = parts.port or (443 if parts.scheme == "https" else 80)
+    address = address_of(url)
     with contextlib.suppress(OSError):
-        socket.create_connection((parts.hostname, port), _PROBE_TIMEOUT_S).close()
+        socket.create_connection((address.hostname, address.port), _PROBE_TIMEOUT_S).close()
         return True
     return False
 
 
-def _is_healthy(url: str) -> bool:
-    parts = urlsplit(url)
-    if parts.scheme == "https":  # vLLM listens only once it is ready; preflight checks the rest
-        return _is_listening(url)
-    connection = http.client.HTTPConnection(parts.netloc, timeout=_PROBE_TIMEOUT_S)
-    with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
-        connection.request("GET", parts.path.rstrip("/").removesuffix("/v1") + "/health")
-        # A server with no /health is as ready as we can tell.
-        return connection.getresponse().status < http.HTTPStatus.INTERNAL_SERVER_ERROR
-    return False
+def _is_healthy(target: Target) -> bool:
+    with contextlib.closing(HttpClient(target)) as http:
+        try:
+            response = http.ask(f"{target.host}/health", patience_s=_PROBE_TIMEOUT_S)
+        except UnreachableError:
+            # It may be the certificate, which preflight explains.
+            return address_of(target.host).tls and _is_listening(target.host)
+    return response.status < 500  # a server with no /health is as ready as we can tell

@@ -1,15 +1,13 @@
 """Reads each replica's Prometheus page. It shares a process with the load, so it does little."""
 
-import http.client
 import math
 import re
-import ssl
 from collections.abc import Callable, Sequence
 from urllib.parse import urlsplit
 
 import gevent
 
-from locust_llm_core.errors import InputError
+from locust_llm.server.http import HttpClient, UnreachableError
 from locust_llm_core.runfolder.server_samples import ServerSample
 
 # Each column's metric, under its newest name first.
@@ -33,11 +31,10 @@ _LINE = re.compile(
     )
 )
 _TIMEOUT_S = 3.0
-_LARGEST_PAGE_BYTES = 8 * 2**20
 
 
 def parse_page(page: str) -> dict[str, float]:
-    """By column. Engines and models are added up; of their KV caches, the fullest counts."""
+    """Return each column's value. Engines are added up; of their KV caches, the fullest counts."""
     found: dict[str, list[float]] = {}
     for name, text in _LINE.findall("\n" + page):
         try:
@@ -55,47 +52,18 @@ def parse_page(page: str) -> dict[str, float]:
 
 
 class _Endpoint:
-    def __init__(self, url: str, api_key: str | None, ca_file: str | None) -> None:
-        try:
-            parts = urlsplit(url if "://" in url else f"http://{url}")
-            if parts.scheme not in ("http", "https") or not parts.hostname:
-                raise ValueError
-            address = parts.netloc.rpartition("@")[2]
-            self._connection = (
-                http.client.HTTPSConnection(
-                    address, timeout=_TIMEOUT_S, context=ssl.create_default_context(cafile=ca_file)
-                )
-                if parts.scheme == "https"
-                else http.client.HTTPConnection(address, timeout=_TIMEOUT_S)
-            )
-            _ = parts.port  # raises if it is out of range
-        except (ValueError, http.client.InvalidURL):
-            raise InputError(
-                "--metrics-url: that is not a URL. Write it like http://10.0.0.7:8000/metrics."
-            ) from None
-        path = parts.path if parts.path.strip("/") else "/metrics"
-        self.name = address + path.removesuffix("/metrics")  # a query might hold a secret
-        self.missing = False
-        self._target = f"{path}?{parts.query}" if parts.query else path
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._has_answered = False
+    def __init__(self, url: str, http: HttpClient) -> None:
+        parts = urlsplit(url)
+        self._url, self._http = url, http
+        self.name = parts.netloc + parts.path.removesuffix("/metrics")
+        self.missing = self._has_answered = False
 
     def read(self) -> dict[str, float]:
-        reused = self._connection.sock is not None
         try:
-            with gevent.Timeout(_TIMEOUT_S, TimeoutError):
-                self._connection.request("GET", self._target, headers=self._headers)
-                response = self._connection.getresponse()
-                page = response.read(_LARGEST_PAGE_BYTES)
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            self._connection.close()
-            return self.read() if reused and isinstance(error, ConnectionError) else {}
-        whole = response.isclosed() and not response.length
-        if not whole:
-            response.close()
-            self._connection.close()
-        good = whole and response.status == http.HTTPStatus.OK
-        columns = parse_page(page.decode(errors="replace")) if good else {}
+            response = self._http.ask(self._url, patience_s=_TIMEOUT_S)
+        except UnreachableError:
+            return {}
+        columns = parse_page(response.body.decode(errors="replace"))
         self._has_answered |= bool(columns)
         passing = response.status in (408, 429, 500, 502, 503, 504)
         self.missing = not (self._has_answered or passing)
@@ -103,23 +71,16 @@ class _Endpoint:
 
 
 class MetricsScraper:
-    def __init__(
-        self,
-        urls: Sequence[str],
-        *,
-        api_key: str | None,
-        ca_file: str | None,
-        clock: Callable[[], float],
-    ) -> None:
+    def __init__(self, urls: Sequence[str], http: HttpClient, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._endpoints: dict[str, _Endpoint] = {}
         for number, url in enumerate(dict.fromkeys(urls), 1):
-            endpoint = _Endpoint(url, api_key, ca_file)
+            endpoint = _Endpoint(url, http)
             taken = endpoint.name in self._endpoints
             self._endpoints[f"{endpoint.name} ({number})" if taken else endpoint.name] = endpoint
 
     def poll(self) -> list[ServerSample]:
-        """A sample from each replica that answers within 3 s. It never raises."""
+        """Return a sample from each replica that answers within 3 s."""
         scrapes = [
             gevent.spawn(self._scrape, replica, endpoint)
             for replica, endpoint in self._endpoints.items()

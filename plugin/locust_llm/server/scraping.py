@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import gevent
 
-from locust_llm.client.target import Target, address_of
+from locust_llm.client.target import Target
+from locust_llm.server.http import HttpClient
 from locust_llm.server.metrics import MetricsScraper
 from locust_llm.server.options import ServerOptions
 from locust_llm_core.flags import flag
@@ -24,21 +25,13 @@ class Scraping:
         self._every_s, self._record = every_s, record
         self._named = options.metrics_url is not None
         named = [f"{target.host}/metrics"] if options.metrics_url is None else options.metrics_url
-        urls, ca_file = list(dict.fromkeys(named)), options.ca_file
-        # The key was given for the host, and goes nowhere else.
-        own = [url for url in urls if address_of(url)[:3] == address_of(target.host)[:3]]
-        groups = ((own, target.api_key), ([url for url in urls if url not in own], None))
-        scrapers = [
-            MetricsScraper(group, api_key=key, ca_file=ca_file, clock=clock)
-            for group, key in groups
-            if group
-        ]
-        self._expected = len(urls)
-        self._greenlets = [gevent.spawn(self._scrape_on, scraper) for scraper in scrapers]
+        self._http, self._expected = HttpClient(target), len(set(named))
+        self._greenlet = gevent.spawn(self._scrape_on, MetricsScraper(named, self._http, clock))
 
     def close(self) -> list[str]:
         """Stop, and return a note if an address that the user named gave nothing."""
-        gevent.killall(self._greenlets)
+        self._greenlet.kill()
+        self._http.close()
         silent = self._expected - len(self.latest)
         if silent and self._named:
             return [
