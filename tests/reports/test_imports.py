@@ -55,11 +55,11 @@ def regressions(*sources):
     [
         ("model", "big", "small", "big", [8]),
         ("workload", "rag", "chat", "rag", [8]),
-        ("context length", "4096", "1024", "4k", [8]),
-        ("context length", "1200", "1024", "1199", [8]),
+        ("context length", "4096", "8192", "4k", [8]),
+        ("context length", "1200", "1400", "1199", [8]),
         ("chip", "v5e", "v6e", "v5e", [8]),
         ("model", "big", "small", "huge", []),
-        ("context length", "4096", "1024", "16384", []),
+        ("context length", "4096", "8192", "16384", []),
         ("model", "big", "small", "", []),
     ],
 )
@@ -151,6 +151,12 @@ def test_a_missing_ttft_costs_only_its_own_level(load):
 
 def test_lengths_may_be_written_in_thousands(load):
     assert load("users,context,rps\n1,16K,2\n").cells[0].input_tokens == 16000
+
+
+def test_curves_are_listed_by_their_lengths_as_numbers(load):
+    source = load("isl,osl,users,rps\n128,8,1,2\n16,64,1,2\n1024,8,1,2\n16,8,1,2\n")
+    lengths = [result.curve.key[1:3] for result in analyze([source])]
+    assert lengths == [(16, 8), (16, 64), (128, 8), (1024, 8)]
 
 
 def test_failed_rows_are_skipped_with_a_note(load):

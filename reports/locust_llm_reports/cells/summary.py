@@ -34,6 +34,7 @@ class CellSummary:
     failures: list[FailureCause] = field(default_factory=list)
     parts: list["CellSummary"] = field(default_factory=list)  # a mix's
     slo: str | None = None  # the one that goodput was counted against
+    arrivals: str | None = None  # of an imported rate: constant, poisson or gamma, if it says
     diagnosis: Diagnosis | None = None
     simulated: bool = False
     has_turns: bool = False

@@ -51,13 +51,22 @@ class Curve:
 
 
 def group_curves(cells: Iterable[CellSummary]) -> list[Curve]:
+    """Return the curves by label and profile as they first appear, and then by length."""
     groups: dict[tuple[str, CurveKey], list[CellSummary]] = {}
     for cell in cells:
         groups.setdefault((cell.label, cell.key.curve), []).append(cell)
-    return [
+    names = list(dict.fromkeys((label, key.profile) for label, key in groups))
+
+    def order(curve: Curve) -> tuple[int, int, int]:
+        key = curve.key
+        place = names.index((curve.label, key.profile))
+        return place, key.input_tokens or 0, key.output_tokens or 0
+
+    curves = [
         Curve(label, key, sorted(members, key=lambda cell: cell.level))
         for (label, key), members in groups.items()
     ]
+    return sorted(curves, key=order)
 
 
 def ratio(cell: CellSummary, reference: CellSummary, figure: str) -> Ratio | None:
