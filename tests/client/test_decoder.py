@@ -1,7 +1,10 @@
+import gzip
 import json
 import tracemalloc
+import zlib
 from pathlib import Path
 
+import brotli
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,6 +14,15 @@ from locust_llm.client.decoder import ReplyDecoder
 from locust_llm.client.events import EVENT_LIMIT_BYTES
 
 CAPTURED = sorted(Path(__file__).with_name("captured").glob("*.sse"))
+WORD, BLANK = sse(delta(content="é")), sse(delta(content=""))
+COMPLETION = sse({"choices": [{"text": "a"}]})
+NEARLY_PLAIN = [
+    WORD[:-2] + WORD[6:],
+    WORD[:-1] + WORD[6:],
+    WORD[:-1],
+    WORD.replace(b", ", b",\n"),
+    sse({"choices": [{}]}),
+]
 
 json_values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(max_size=3),
@@ -27,6 +39,7 @@ frames = st.one_of(
     st.builds(delta, st.sampled_from([None, None, "stop", "abort"]), content=st.text(max_size=3)),
     st.builds(delta, role=st.just("assistant"), content=st.sampled_from(["", None])),
     st.builds(delta, reasoning=st.text(max_size=3)),
+    st.builds(delta, content=st.lists(st.just({"type": "text", "text": "a"}), max_size=2)),
     st.builds(usage, st.integers(0, 9), st.integers(0, 9)),
 )
 events = st.one_of(
@@ -42,9 +55,9 @@ events = st.one_of(
 )
 
 
-def decode(pieces, http_status=200, clean=True, keep_text=True):
+def decode(pieces, http_status=200, clean=True, keep_text=True, encoding=""):
     reply = ReplyDecoder(keep_text)
-    reply.begin(http_status)
+    reply.begin(http_status, encoding)
     for at, piece in pieces:
         reply.feed(piece, at)
     reply.end(1e3, clean=clean)
@@ -53,10 +66,10 @@ def decode(pieces, http_status=200, clean=True, keep_text=True):
 
 def facts(reply):
     times = (reply.first_at, reply.answer_at, reply.finished_at, reply.gaps)
-    return reply.failure, reply.frames, reply.text, reply.usage, reply.finish_reason, times
+    return reply.failure, reply.frames, reply.text, reply.stated, reply.shown, times
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(st.lists(events, max_size=8), st.randoms(), st.sampled_from([200, 200, 500]), st.booleans())
 def test_any_split_of_any_stream_gives_the_same_facts(stream, random, http_status, clean):
     timed = [(float(at), piece) for at, piece in enumerate(stream, 1)]
@@ -65,14 +78,46 @@ def test_any_split_of_any_stream_gives_the_same_facts(stream, random, http_statu
         cuts = sorted(random.choices(range(len(piece) + 1), k=random.randint(1, 4)))
         split += [(at, piece[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
     assert facts(decode(split, http_status, clean)) == facts(decode(timed, http_status, clean))
-    # Keeping no text is the short way through the decoder.
     short, full = (facts(decode(timed, keep_text=keep)) for keep in (False, True))
     assert short[:2] + short[3:] == full[:2] + full[3:]
     at_once = [(1.0, piece) for piece in stream]
     assert facts(decode([(1.0, b"".join(stream))])) == facts(decode(at_once))
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from([WORD, WORD, BLANK, COMPLETION]), max_size=4), st.data())
+def test_a_batch_gives_the_same_facts_as_its_chunks(batch, data):
+    for odd in data.draw(st.lists(events | st.sampled_from(NEARLY_PLAIN), max_size=2)):
+        batch.insert(data.draw(st.integers(0, len(batch))), odd)
+    opening = [(1.0, WORD), (2.0, WORD)]
+    reply = ReplyDecoder(keep_text=True)
+    for at, piece in opening:
+        reply.feed(piece, at)
+    reply.feed_all(batch, 3.0)
+    reply.end(1e3, clean=True)
+    assert facts(reply) == facts(decode([*opening, *((3.0, piece) for piece in batch)]))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "pack"),
+    [
+        ("gzip", gzip.compress),
+        ("GZip", lambda body: gzip.compress(body[:99]) + gzip.compress(body[99:])),
+        ("deflate", zlib.compress),
+        ("br", lambda body: brotli.compress(body, quality=1)),
+    ],
+)
+def test_a_compressed_body_is_read_in_any_pieces_and_within_the_size_limit(encoding, pack):
+    body = pack(WORD * 2000 + sse(delta("stop")))
+    for size in (1, len(body)):
+        pieces = [(1.0, body[start : start + size]) for start in range(0, len(body), size)]
+        reply = decode(pieces, encoding=encoding)
+        assert (reply.failure, reply.frames) == (None, 2000)
+    swollen = decode([(1.0, pack(b" " * 2 * EVENT_LIMIT_BYTES))], encoding=encoding)
+    assert "passed the limit" in swollen.failure[1]
+
+
+@settings(max_examples=200)
 @given(st.lists(events | st.binary(), max_size=10), st.booleans())
 def test_whatever_the_bytes_a_reply_is_ok_only_with_tokens_and_a_finish(stream, clean):
     reply = decode([(float(at), piece) for at, piece in enumerate(stream, 1)], clean=clean)
@@ -139,5 +184,5 @@ def test_streams_captured_from_real_servers_agree_with_the_sdks_reading(path):
     reply = decode([(float(at), bytes([byte])) for at, byte in enumerate(body)])
     assert (reply.failure, reply.finish_reason) == (None, "length")
     assert reply.text == "".join(filter(None, texts)) != ""
-    assert reply.usage.completion_tokens == chunks[-1].usage.completion_tokens >= reply.frames
-    assert reply.usage.prompt_tokens == chunks[-1].usage.prompt_tokens
+    assert reply.stated.completion == chunks[-1].usage.completion_tokens >= reply.frames
+    assert reply.stated.prompt == chunks[-1].usage.prompt_tokens

@@ -4,9 +4,11 @@ The first token comes at 200 ms and the next a whole second later, so a busy mac
 one look like the other.
 """
 
+import gzip
 import itertools
 import socket
 import ssl
+import zlib
 
 import pytest
 import trustme
@@ -31,6 +33,8 @@ ROLE = event(delta(role="assistant", content=""))
 A, B, LAST = (event(delta(content="a")), event(delta(content="b")), delta("stop", content="c"))
 DONE = event("[DONE]") + END
 TAIL = event(LAST) + event(usage(9, 3)) + DONE
+EARLY = event(delta("stop", role="assistant", content=""))
+FOUR = event(delta(content="four words in one "))
 REST = [LATER, B, TAIL]
 TOOL = delta(tool_calls=[{"index": 0, "function": {"arguments": "{"}}])
 WHOLE = {"choices": [{"message": {"content": "abc"}, "finish_reason": "stop"}], "usage": {}}
@@ -47,6 +51,17 @@ def framed(end):
     frames = [sse(delta(content="a")), sse(delta(content="b")), sse(LAST) + sse(usage(9, 3))]
     a, b, c = (chunk(frame.replace(b"\n", end)) for frame in frames)
     return [HEAD, FIRST, a, LATER, b, c, END]
+
+
+def encoded(name):
+    return HEAD[:-2] + f"Content-Encoding: {name}\r\n\r\n".encode()
+
+
+def gzipped():
+    packer = zlib.compressobj(wbits=31)
+    frames = [sse(delta(content="a")), sse(delta(content="b")), sse(LAST) + sse(usage(9, 3))]
+    a, b, c = (chunk(packer.compress(each) + packer.flush(zlib.Z_SYNC_FLUSH)) for each in frames)
+    return [encoded("gzip"), FIRST, a, LATER, b, c, chunk(packer.flush()), END]
 
 
 def byte_by_byte(data):
@@ -82,7 +97,7 @@ FINE = {
     ),
     "blank frames before text": ([HEAD + ROLE + event(delta(content="")), FIRST, A, *REST], ABC),
     "four tokens a frame": (
-        [HEAD, FIRST, A, LATER, B, event(LAST), event(usage(9, 12)), DONE],
+        [HEAD, FIRST, FOUR, LATER, FOUR, FOUR, counted(delta("stop"), 12), DONE],
         {"output_tokens": 12, "frames": 3, "gaps": 2},
     ),
     "one frame": ([HEAD, FIRST, counted(LAST, 3), DONE], {"tpot_ms": None, "output_tokens": 3}),
@@ -107,6 +122,12 @@ FINE = {
         [HEAD, FIRST, A, LATER, *byte_by_byte(event(delta(content="€")) + TAIL)],
         {"text": "a€c", "frames": 3},
     ),
+    "typed parts": (
+        [HEAD, FIRST, event(delta(content=[{"type": "text", "text": "a"}])), *REST],
+        ABC,
+    ),
+    "an early finish reason": ([HEAD + EARLY, FIRST, A, *REST], ABC),
+    "gzip": (gzipped(), ABC),
     "crlf": (framed(b"\r\n"), ABC),
     "cr": (framed(b"\r"), ABC),
     "comments and fields": (
@@ -139,6 +160,15 @@ FAILURES = {
     "hangs up in a frame": ([HEAD, A, B[:20], HANG_UP], "cut", "broken off"),
     "resets": ([HEAD, A, 0.3, RESET], "cut", "broken off"),
     "no finish reason": ([HEAD, A, B, event(usage(9, 2)), DONE], "cut", "no finish reason"),
+    "hangs up after an early finish": ([HEAD, EARLY, A, HANG_UP], "cut", "broken off"),
+    "all filtered": ([HEAD, event(delta("content_filter")), DONE], "empty", "content filter"),
+    "unknown encoding": ([encoded("zstd"), A, DONE], "stream_error", "content-encoding: zstd"),
+    "false encoding": ([encoded("gzip"), A, DONE], "stream_error", "content-encoding: gzip"),
+    "gzipped refusal": (
+        [response(429, gzip.compress(b"slow"), "content-encoding: gzip\r\n")],
+        "http_error",
+        "HTTP 429: slow",
+    ),
     "abort": ([HEAD, A, event(delta("abort")), DONE], "stream_error", "abort"),
     "reason error": ([HEAD, A, event(delta("error")), DONE], "stream_error", "error"),
     "no tokens": ([HEAD, ROLE, counted(delta("stop"), 0), DONE], "empty", "no tokens"),
@@ -184,7 +214,7 @@ def test_the_first_answer_is_timed_apart_from_the_reasoning(outcomes):
 
 def test_tpot_is_for_a_token_and_not_for_a_frame(outcomes):
     row = outcomes["four tokens a frame"]
-    assert row.tpot_ms == pytest.approx((row.e2e_ms - row.ttft_ms) / 11)
+    assert row.tpot_ms == pytest.approx((row.e2e_ms - row.ttft_ms) / 8)
 
 
 @pytest.mark.parametrize("name", FAILURES)

@@ -11,14 +11,27 @@ from operator import sub
 
 from msgspec import UNSET
 
+from locust_llm.client.compression import Unpacker, UnpackError
+from locust_llm.client.counts import Shown, Stated
 from locust_llm.client.events import EVENT_LIMIT_BYTES, EventSplitter, TooLargeError
-from locust_llm.client.frames import NOT_A_FRAME, Choice, Delta, Usage, decode_frame, message_in
+from locust_llm.client.frames import (
+    NOT_A_FRAME,
+    RETURN,
+    Choice,
+    Delta,
+    answer_and_reasoning,
+    decode_frame,
+    message_in,
+    plain_answers,
+)
 from locust_llm_core.runfolder.histogram import count_gaps
 from locust_llm_core.runfolder.measurement import Status
 
 _ERROR_BODY_LIMIT_BYTES = 65536
 _TIMES_KEPT = 4096
-_RETURN, _CLOSING_BRACE = b"\r}"  # as numbers, which are found faster
+_CLOSING_BRACE = ord("}")
+_TOGETHER_S = 1e-4  # no model decodes this fast
+_NOT_COMPRESSED = ("", "identity", "none", "utf-8")  # the last two are common mistakes
 _MALFORMED = "malformed frame"
 _TOO_LARGE = f"a frame or a reply's text passed the limit of {EVENT_LIMIT_BYTES >> 20} MiB"
 
@@ -33,19 +46,18 @@ class ReplyDecoder:
         self.answer_at: float | None = None
         self.finished_at: float | None = None
         self.finish_reason = ""
-        self.usage: Usage | None = None
-        self.first_text_length = 0
+        self.answering = False  # the answer is under way, so more of it only needs counting
+        self.shown, self.stated = Shown(), Stated()
         self._times = array("d")  # of the token frames whose gaps are not counted yet
         self._gaps: Counter[int] = Counter()
-        self._textless = True  # all token frames so far may yet prove to be mere preamble
         self._first_frame_at = 0.0
         self._opened = False
         self._ended_blank = False
+        self._finished_early = False  # tokens came after a finish reason
         self._text: bytearray | None = bytearray() if keep_text else None
         self._events = EventSplitter()
-        self._streaming = False
-        self._between_events = False
-        self._answering = False  # a further piece of the answer only needs counting
+        self._streaming = self._between_events = False
+        self._unpacker: Unpacker | None = None
         self._whole: bytearray | None = None  # a body that is no stream
         self._stray = ""
 
@@ -62,23 +74,61 @@ class ReplyDecoder:
         self._fold_times()
         return self._gaps
 
-    def begin(self, http_status: int) -> None:
+    def begin(self, http_status: int, content_encoding: str = "") -> None:
         self.http_status = http_status
         if http_status >= 300:
             self._whole = bytearray()
+        if (encoding := content_encoding.strip().lower()) not in _NOT_COMPRESSED:
+            self._unpacker = Unpacker(encoding)
 
     def feed(self, chunk: bytes, at: float) -> None:
+        """Take the next bytes of the body, which arrived at that time."""
         if self.over:
             return
-        if self._between_events:  # the hot path: one whole event of one line
+        if self._between_events:  # the hot path: whole events, of one line each
             line, _, rest = chunk.partition(b"\n")
-            if rest == b"\n" and _RETURN not in line and len(line) < EVENT_LIMIT_BYTES:
+            if rest == b"\n" and RETURN not in line and len(line) < EVENT_LIMIT_BYTES:
                 if line[:7] == b"data: {" and line[-1] == _CLOSING_BRACE:
                     self._take_frame(line[6:], at)
                     return
                 if line == b"data: [DONE]":
                     self.over = True
                     return
+        if self._unpacker:
+            self._unpack(self._unpacker, chunk, at)
+        else:
+            self._take_bytes(chunk, at)
+            self._between_events = self._streaming and self._events.between_events
+
+    def feed_all(self, chunks: list[bytes], at: float) -> None:
+        """Do as `feed` would for each, but faster where all only go on with the answer."""
+        plain = self.answering and self._between_events and not self.over
+        if plain and (answers := plain_answers(b"".join(chunks))):
+            text = "".join(answers)
+            self.frames += len(answers)
+            self.shown.text_bytes += len(text.encode())
+            self.shown.blank_frames += answers.count("")
+            self._times.fromlist([at] * len(answers))
+            if len(self._times) > _TIMES_KEPT:
+                self._fold_times()
+            self._take_answer(text, at)
+        else:
+            for chunk in chunks:
+                self.feed(chunk, at)
+
+    def _unpack(self, unpacker: Unpacker, chunk: bytes, at: float) -> None:
+        unpacked = 0
+        try:
+            for piece in unpacker.feed(chunk):
+                self._take_bytes(piece, at)
+                if (unpacked := unpacked + len(piece)) > EVENT_LIMIT_BYTES:
+                    self.fail("stream_error", _TOO_LARGE)
+                if self.over:
+                    return
+        except UnpackError as error:
+            self.fail("stream_error", str(error))
+
+    def _take_bytes(self, chunk: bytes, at: float) -> None:
         if not self._streaming and self._whole is None:
             chunk = chunk.lstrip()
             if chunk.startswith(b"{"):
@@ -87,7 +137,6 @@ class ReplyDecoder:
                 self._streaming = True
         if self._whole is None:
             self._take_events(chunk, at)
-            self._between_events = self._streaming and self._events.between_events
             return
         refused = (self.http_status or 0) >= 300
         self._whole += chunk
@@ -95,12 +144,16 @@ class ReplyDecoder:
             self.fail("stream_error", _TOO_LARGE)
 
     def end(self, at: float, *, clean: bool) -> None:
-        """The body is over: as HTTP says it should end, or because the connection broke."""
+        """Take the body's end: a clean one, as HTTP says it should be, or a broken connection."""
         if clean and not self.over and (self.http_status or 0) < 300:
             self._take_remainder(at)
+        if self._finished_early:  # so only a clean end shows that the last token has come
+            self.finished_at = (self.finished_at or self.last_at) if clean else None
         self._count_textless_tokens()
         if self.finished_at is None and self._stray:
             self.fail("stream_error", f"not a stream of events: {self._stray}")
+        elif not self.frames and self.finish_reason == "content_filter":
+            self.fail("empty", "the server's content filter withheld the reply")
         elif not self.frames and (clean or self.finished_at is not None):
             self.fail("empty", "the reply had no tokens")
         elif self.finished_at is None:
@@ -108,7 +161,7 @@ class ReplyDecoder:
             self.fail("cut", f"the reply {how} with no finish reason")
 
     def fail(self, status: Status, message: str) -> None:
-        """A refusal stays one, however its body ends."""
+        """End the reply with this failure. A refusal stays one, however its body ends."""
         if (self.http_status or 0) >= 300:
             said = message_in(bytes(self._whole or b""))
             status, message = "http_error", f"HTTP {self.http_status}: {said}".removesuffix(": ")
@@ -116,7 +169,7 @@ class ReplyDecoder:
         self.over = True
 
     def forget_times(self, count: int) -> None:
-        """Of that many frames before the last. The gaps on either side of them are left out."""
+        """Forget when that many frames before the last came, and the gaps on either side."""
         self.untimed_frames += count
         for back in range(2, min(count + 1, len(self._times)) + 1):
             self._times[-back] = math.nan
@@ -159,70 +212,106 @@ class ReplyDecoder:
         if frame.error or (choices is UNSET and frame.usage is UNSET):
             self.fail("stream_error", message_in(data))
             return
-        if frame.usage:
-            self.usage = frame.usage
-        if not choices or self.finished_at is not None:
-            return
-        choice = choices[0]
-        delta = choice.delta or choice.message
-        answer = delta.content if delta else choice.text
-        if answer and self._answering and not choice.finish_reason and self.frames % _TIMES_KEPT:
-            self.frames += 1
-            self._times.append(at)
-        else:
-            self._take_choice(choice, delta, answer, at)
-
-    def _take_choice(
-        self, choice: Choice, delta: Delta | None, answer: str | None, at: float
-    ) -> None:
-        text = answer or (delta and (delta.reasoning or delta.reasoning_content or delta.refusal))
-        if text or (delta and delta.tool_calls):
-            if self._textless:
-                self._textless, self.first_at = False, at
-                self.first_text_length = len(text or "")
-                self._times, self._gaps, self.frames = array("d"), Counter(), 0
-            self._count_frame(at)
-            if answer:
-                if self.answer_at is None:
-                    self.answer_at, self._answering = at, self._text is None
+        with_token = False
+        if choices:
+            choice = choices[0]
+            answer = choice.delta.content if choice.delta else choice.text
+            if answer and self.answering and type(answer) is str and not choice.finish_reason:
+                # The hot path again, so `_take_token` is written out.
+                with_token = True
+                self.frames += 1
+                self.shown.text_bytes += len(answer.encode())
+                self._times.append(at)
+                if len(self._times) > _TIMES_KEPT:
+                    self._fold_times()
                 if self._text is not None:
-                    self._keep(self._text, answer)
-        elif answer == "":
+                    self._take_answer(answer, at)
+            else:
+                with_token = self._take_choice(choice, at)
+        if frame.usage:
+            with_first = with_token and self.frames == self.shown.first_frames
+            self.stated.take(frame.usage, with_token, with_first)
+
+    def _take_choice(self, choice: Choice, at: float) -> bool:
+        """Return whether it held text or a tool call."""
+        delta = choice.delta or choice.message or Delta(content=choice.text)
+        answer, reasoning = answer_and_reasoning(delta.content)
+        reasoning = reasoning or delta.reasoning or delta.reasoning_content or ""
+        calls_tool = bool(delta.tool_calls or delta.function_call)
+        has_token = bool(answer or reasoning or delta.refusal or calls_tool)
+        if has_token:
+            self._take_token(answer + reasoning + (delta.refusal or ""), at)
+            if calls_tool:
+                self.shown.tool_frames += 1
+            elif reasoning:
+                self.shown.reasoning_frames += 1
+            if answer:
+                self._take_answer(answer, at)
+        elif delta.content == "" and self.finished_at is None:
             if choice.finish_reason:
                 self._ended_blank = True
-            elif self._opened or not (delta and delta.role):
-                self._count_frame(at)
+            elif self._opened or not delta.role:
+                self._take_blank(at)
         self._opened = True
         if choice.finish_reason:
-            self.finished_at, self.finish_reason = at, choice.finish_reason[:40]
-            if self.finish_reason in ("abort", "error"):
-                self.fail("stream_error", f"the server ended the reply: {self.finish_reason}")
+            self._finish(choice.finish_reason[:40], at)
+        return has_token
+
+    def _take_token(self, text: str, at: float) -> None:
+        if self.finished_at is not None:
+            self.finished_at, self._ended_blank, self._finished_early = None, False, True
+        if self.first_at is None:
+            self.first_at, self.shown = at, Shown(blanks_before=self.frames)
+            self._times, self._gaps, self.frames = array("d"), Counter(), 0
+        self._count_frame(at)
+        self.shown.text_bytes += len(text.encode())
+        if self.frames == self.shown.first_frames:
+            self.shown.first_bytes = self.shown.text_bytes
+
+    def _take_answer(self, answer: str, at: float) -> None:
+        if self.answer_at is None:
+            self.answer_at = at
+        self.answering = self.frames > self.shown.first_frames
+        if self._text is not None:
+            self._text += answer.encode()
+            if len(self._text) > EVENT_LIMIT_BYTES:
+                self.fail("stream_error", _TOO_LARGE)
+
+    def _take_blank(self, at: float) -> None:
+        self.shown.blank_frames += 1
+        self._count_frame(at)
+
+    def _finish(self, reason: str, at: float) -> None:
+        self.answering = False
+        if self.finished_at is None:
+            self.finished_at, self.finish_reason = at, reason
+        elif reason == "content_filter":  # a filter may judge the reply after its end
+            self.finish_reason = reason
+        if reason in ("abort", "error"):
+            self.fail("stream_error", f"the server ended the reply: {reason}")
 
     def _count_frame(self, at: float) -> None:
         if not self.frames:
-            self._first_frame_at = at
-        elif not self.frames % _TIMES_KEPT:
-            self._fold_times()
+            self._first_frame_at, self.shown.first_frames = at, 1
+        elif self.frames == self.shown.first_frames and at - self._times[-1] < _TOGETHER_S:
+            self.shown.first_frames += 1
         self.frames += 1
         self._times.append(at)
+        if len(self._times) > _TIMES_KEPT:
+            self._fold_times()
 
     def _fold_times(self) -> None:
         gaps_s = map(sub, self._times[1:], self._times)
         count_gaps(self._gaps, filter(math.isfinite, gaps_s) if self.untimed_frames else gaps_s)
         del self._times[:-1]
 
-    def _keep(self, kept: bytearray, text: str) -> None:
-        kept += text.encode()
-        if len(kept) > EVENT_LIMIT_BYTES:
-            self.fail("stream_error", _TOO_LARGE)
-
     def _count_textless_tokens(self) -> None:
-        """Only usage can tell whether frames with no text stood for tokens."""
-        counted = (self.usage and self.usage.completion_tokens) or 0
+        """Keep the frames with no text as tokens only if usage says that they were."""
+        counted = self.stated.completion or 0
         finished_on_token = self._ended_blank and counted == self.frames + 1
         if self.finished_at is not None and counted and (finished_on_token or not self.frames):
-            self._count_frame(self.finished_at)
-        if self._textless and counted and self.frames:
+            self._take_blank(self.finished_at)
+        if self.first_at is None and counted and self.frames:
             self.first_at = self._first_frame_at
-        elif self._textless:
+        elif self.first_at is None:
             self.frames = 0

@@ -1,8 +1,8 @@
 """One request and its reply, from when it is due until it is a Measurement."""
 
 from locust_llm.client import clock
+from locust_llm.client.counts import count_output
 from locust_llm.client.decoder import ReplyDecoder
-from locust_llm.client.frames import Usage
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.text import one_line
 from locust_llm_core.workload.kinds import KINDS
@@ -70,26 +70,21 @@ class Exchange:
             resent=self.resent,
             repeated=request.repeated,
         )
-        usage = reply.usage or Usage()
-        row.input_tokens, row.output_tokens = usage.prompt_tokens, usage.completion_tokens
-        if usage.prompt_tokens_details:
-            row.cached_tokens = usage.prompt_tokens_details.cached_tokens
-        if status == "ok" and not (row.input_tokens and row.output_tokens):
-            row.estimated = True
-            row.input_tokens = row.input_tokens or self._estimate_input()
-            row.output_tokens = row.output_tokens or self._estimate_output()
+        stated = reply.stated
+        row.input_tokens, row.output_tokens = stated.prompt, stated.completion
+        row.cached_tokens = stated.cached
+        if status == "ok":
+            limit = request.max_tokens if reply.finish_reason == "length" else None
+            counts = count_output(reply.frames, reply.shown, stated, limit)
+            row.output_tokens, row.miscounted = counts.output_tokens, counts.miscounted
+            row.first_tokens, row.unseen_tokens = counts.first_tokens, counts.unseen_tokens
+            row.input_tokens = stated.prompt or self._estimate_input()
+            row.estimated = not (stated.prompt and stated.completion)
         return row
 
     def _estimate_input(self) -> int:
         prompt = self.request.body.get(KINDS[self.request.endpoint].prompt_field)
         return self.request.asked_input_tokens or len(str(prompt)) // _CHARACTERS_PER_TOKEN
-
-    def _estimate_output(self) -> int:
-        if self.reply.finish_reason == "length" and self.request.max_tokens:
-            return self.request.max_tokens
-        if self.reply.frames > 1:
-            return self.reply.frames
-        return max(1, self.reply.first_text_length // _CHARACTERS_PER_TOKEN)
 
 
 def safe_message(text: str, api_key: str) -> str:

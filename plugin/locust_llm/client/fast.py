@@ -137,6 +137,7 @@ class _Response:
         self._parser: Any = httptools.HttpResponseParser(self)
         self._bodiless_bytes = 0
         self._sized = self._timed = False
+        self._encoding = ""
         self.at = 0.0
         self.settled = Event()
         self.begun = self.ended = self.clean = self.reusable = False
@@ -175,11 +176,15 @@ class _Response:
         self.settled.set()
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._sized |= name.lower() in (b"content-length", b"transfer-encoding")
+        name = name.lower()
+        if name in (b"content-length", b"transfer-encoding"):
+            self._sized = True
+        elif name == b"content-encoding":
+            self._encoding = value.decode("latin-1")
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200 and not self.ended:
-            self._reply.begin(status)
+            self._reply.begin(status, self._encoding)
 
     def on_body(self, body: bytes) -> None:
         self._bodiless_bytes = 0

@@ -105,8 +105,8 @@ class SdkConnection:
 
     def _read(self, response: httpx2.Response) -> None:
         exchange, reply = self._exchange, self._exchange.reply
-        reply.begin(response.status_code)
-        at, clean, chunks = clock.now(), True, response.iter_bytes()
+        reply.begin(response.status_code, response.headers.get("content-encoding", ""))
+        at, clean, chunks = clock.now(), True, response.iter_raw()
         try:
             for count, chunk in enumerate(chunks):
                 at, timed = clock.now(), reply.first_at is not None

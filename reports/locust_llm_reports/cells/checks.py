@@ -7,6 +7,7 @@ import numpy as np
 from locust_llm_core.runfolder.keys import Rate
 from locust_llm_core.runfolder.records import CellRecord
 from locust_llm_reports.cells.figures import window_of
+from locust_llm_reports.cells.reply_checks import check_replies
 from locust_llm_reports.cells.rows import Floats, Rows
 from locust_llm_reports.cells.steadiness import FEWEST_REQUESTS, drift, growing_backlog
 from locust_llm_reports.cells.summary import CellSummary
@@ -38,7 +39,7 @@ def check_cell(cell: CellSummary, record: CellRecord, rows: Rows) -> list[CellWa
     if len(succeeded):
         warnings += _lengths_off_target(succeeded)
         warnings += _cache_hits(succeeded)
-        warnings += _reply_shapes(succeeded)
+        warnings += check_replies(succeeded)
     return warnings
 
 
@@ -130,13 +131,3 @@ def _cache_hits(succeeded: Rows) -> Iterator[CellWarning]:
     elif repeated > _SOME_REQUESTS:
         evidence = f"The dataset wrapped around: {repeated:.0%} of prompts were repeats."
         yield CellWarning("cache_hits", evidence)
-
-
-def _reply_shapes(succeeded: Rows) -> Iterator[CellWarning]:
-    if (share := succeeded["estimated"].mean()) > _SOME_REQUESTS:
-        evidence = f"{share:.0%} of replies had no usage, so their token counts are estimates."
-        yield CellWarning("estimated_counts", evidence)
-    in_one_piece = (succeeded["output_tokens"] > 1) & np.isnan(succeeded.tpot_ms)
-    if (share := (in_one_piece & ~succeeded["mistimed"]).mean()) > _SOME_REQUESTS:
-        evidence = f"{share:.0%} of replies came in one piece, so their TTFT is really E2E."
-        yield CellWarning("buffering", evidence)

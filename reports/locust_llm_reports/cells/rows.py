@@ -68,7 +68,7 @@ class Rows:
 
     @cached_property
     def tpot_ms(self) -> Floats:
-        facts = self["ttft_ms"], self["e2e_ms"], self["output_tokens"]
+        facts = self["ttft_ms"], self["e2e_ms"], self["output_tokens"] - self["first_tokens"]
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(has_tpot(*facts, self["frames"]), tpot_ms(*facts), np.nan)
 

@@ -20,6 +20,11 @@ FIXES = {
     "not_steady": "Raise {warmup} or lower any {rate}, and keep other traffic off the server.",
     "lengths_off_target": "Use a server that honours ignore_eos, and a context that fits.",
     "estimated_counts": "Let stream_options and usage through the server and any gateway.",
+    "usage_disagrees": "Measure the server without its gateway, or have it stream and count all "
+    "of its reasoning.",
+    "hidden_reasoning": "To time the model's first token, have the server stream its reasoning, "
+    "or turn reasoning off.",
+    "content_filter": "Use prompts that the filter passes, or measure with the filter off.",
     "cache_hits": "Use more prompts, or ask for the hits with shared_prefix.",
     "buffering": "Turn off response buffering in any proxy. With no proxy, the server is short of "
     "CPU, and sends its tokens in bunches.",
