@@ -17,7 +17,10 @@ from locust_llm_core.workload.profile import Profile, profile_schema
 used = load_workload(Profile(name="a", input_tokens=50, output_tokens=5, crates="3"))
 described = profile_schema([])["properties"]["crates"]["description"]
 print(json.dumps([used.describe()["crates"], described, load_workload("chat").describe()]))
-Profile(name="a", input_tokens=50, output_tokens=5, crates=10)
+try:
+    Profile(name="a", input_tokens=50, output_tokens=5, crates=10)
+except ValueError as error:
+    raise SystemExit(error)
 """
 
 
