@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from locust_llm_core.errors import InputError
+from locust_llm_core.text_files import PIECE_CHARACTERS
 
-_PIECE_CHARACTERS = 1_000_000
 _LONGEST_RECORD = 200_000_000
 _RECORD_START = re.compile(r"[^\s,]")
 _UNINDENTED_LINE = re.compile(r"\n(?=[^\s\]}])")
@@ -63,7 +63,7 @@ def json_records(
 
 
 def _pieces(text: str) -> Iterator[str]:
-    return (text[at : at + _PIECE_CHARACTERS] for at in range(0, len(text), _PIECE_CHARACTERS))
+    return (text[at : at + PIECE_CHARACTERS] for at in range(0, len(text), PIECE_CHARACTERS))
 
 
 class _Reader:
@@ -116,11 +116,11 @@ class _Reader:
         return added > 0
 
 
-def flatten(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Add nested values under dotted names, as in usage.prompt_tokens, three levels deep."""
+def flatten(record: Mapping[str, Any], levels: int = 3) -> dict[str, Any]:
+    """Add nested values under dotted names, as in usage.prompt_tokens, so many levels deep."""
     flat = dict(record)
     level = flat
-    for _ in range(2):
+    for _ in range(levels - 1):
         level = {
             f"{name}.{key}": value
             for name, inner in level.items()

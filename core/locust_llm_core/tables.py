@@ -87,8 +87,13 @@ class Table:
         return {"."} if self.separator == "," else set()
 
 
+def is_number(cell: str) -> bool:
+    """Tell whether a cell reads as a number, with either decimal mark."""
+    return any(_read(_plain(cell), mark) is not None for mark in ".,")
+
+
 def _why_unreadable(text: str) -> str:
-    if all(_read(text, mark) is None for mark in ".,"):
+    if not is_number(text):
         return "is not a number. Correct it, or remove the row."
     return (
         "is ambiguous: the file does not show whether its decimal mark is a point or a comma. "
@@ -119,9 +124,16 @@ def _decimal_marks(texts: Iterable[str]) -> set[str]:
 
 
 def parse_table(
-    text: str, path: Path, is_header: Callable[[list[str]], bool], wanted: str = "the columns"
+    text: str,
+    path: Path,
+    is_header: Callable[[list[str]], bool],
+    wanted: str = "the columns",
+    skip: Callable[[InputError], None] | None = None,
 ) -> Table:
-    """Return the table under the first row that `is_header` accepts. Errors name `wanted`."""
+    """Return the table under the first row that `is_header` accepts. Errors name `wanted`.
+
+    A row with too many values raises InputError, or is passed to `skip`.
+    """
     csv.field_size_limit(TABLE_LIMIT_BYTES)
     separator, header_line, header = _find_header(text, path, is_header, wanted)
     rows, lines, width = [], [], len(header)
@@ -131,10 +143,14 @@ def parse_table(
         if line <= header_line or [cell.strip() for cell in cells[:width]] == header:
             continue
         if any(cell.strip() for cell in cells[width:]):
-            raise InputError(
+            refusal = InputError(
                 f"{path}, line {line}: the row has {len(cells)} values and the header has "
                 f"{width}. Put quotes around values that hold {separator!r}."
             )
+            if not skip:
+                raise refusal
+            skip(refusal)
+            continue
         rows.append(cells[:width] + [""] * (width - len(cells)))
         lines.append(line)
     if not rows:

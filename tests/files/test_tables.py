@@ -24,13 +24,16 @@ def table_of(text):
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\r\r\n"])
 def test_every_encoding_and_line_ending_reads_alike(tmp_path, encoding, ending):
     (tmp_path / "t").write_bytes(f"users,café{ending}1,€{ending}".encode(encoding))
-    assert read_text(tmp_path / "t", 1000) == "users,café\n1,€\n"
+    (tmp_path / "z").write_bytes(gzip.compress((tmp_path / "t").read_bytes()))
+    assert {read_text(tmp_path / name, 1000) for name in "tz"} == {"users,café\n1,€\n"}
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (gzip.compress(b"users"), "Unpack it"),
+        (b"PK\3\4\0\0users", "Unpack it"),
+        (gzip.compress(b"users")[:-3], "cut short"),
+        (gzip.compress(b"x" * 1001), "over the limit"),
         ("é".encode() + b"\xe9", "save it as UTF-8"),
         (b"x" * 1001, "over the limit"),
     ],
