@@ -9,8 +9,8 @@ import requests
 from processes import BIN, free_port, wait_until
 
 from locust_llm.client.target import Target
-from locust_llm.server.launcher import launched
-from locust_llm.server.variants import redacted, variants
+from locust_llm.server.launch.launcher import launched
+from locust_llm.server.launch.variants import redacted, variants
 from locust_llm_core.errors import InputError
 
 # Echoes its arguments, ignores TERM, leaves a child that does too, and serves if given a port.
@@ -157,8 +157,8 @@ def test_the_server_ends_even_if_its_gevent_launcher_is_killed(tmp_path):
         "from gevent import monkey; monkey.patch_all()\n"
         "import os, pathlib, sys\n"
         "from locust_llm.client.target import Target\n"
-        "from locust_llm.server.launcher import launched\n"
-        "from locust_llm.server.variants import variants\n"
+        "from locust_llm.server.launch.launcher import launched\n"
+        "from locust_llm.server.launch.variants import variants\n"
         "(variant,), log = variants(sys.argv[1], None), pathlib.Path('log')\n"
         "target = Target(host=variant.url, timeout_s=1, api_key_env='')\n"
         "with launched(variant, target, log, timeout_s=90, on_wait=print, grace_s=0.2):\n"

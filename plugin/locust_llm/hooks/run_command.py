@@ -21,8 +21,8 @@ from locust_llm.master.recorder import folder_name, refuse_used_folder, unused_f
 from locust_llm.master.resume import earlier_run, resumed_options
 from locust_llm.master.run import Run, RunSpec, report
 from locust_llm.server.connection import target_of
-from locust_llm.server.launcher import launched
-from locust_llm.server.variants import Variant, redacted, variants
+from locust_llm.server.launch.launcher import launched
+from locust_llm.server.launch.variants import Variant, redacted, variants
 from locust_llm_core.errors import InputError, RunError
 
 _SAY_EVERY_S = 30  # that a launch is still going on, where there is no terminal

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from locust_llm.master.options import DEFAULT_USERS, RunCommandOptions
-from locust_llm.server.variants import redacted
+from locust_llm.server.launch.variants import redacted
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
 from locust_llm_core.options import whole_path

@@ -15,7 +15,7 @@ import threading
 import time
 from typing import IO
 
-from locust_llm.server.variants import hide
+from locust_llm.server.launch.variants import hide
 
 _LONGEST_LINE = 2**20
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from locust_llm.client.target import Target, address_of
 from locust_llm.server.http import HttpClient, UnreachableError
-from locust_llm.server.variants import Variant, hide, secrets_in
+from locust_llm.server.launch.variants import Variant, hide, secrets_in
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
 from locust_llm_core.text import one_line
@@ -89,7 +89,7 @@ def launched(
     }
     # In a session of its own, so that Ctrl-C reaches only us, and finished work is saved first.
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "locust_llm.server.supervisor"],
+        [sys.executable, "-P", "-m", "locust_llm.server.launch.supervisor"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         start_new_session=True,
