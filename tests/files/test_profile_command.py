@@ -92,3 +92,11 @@ def test_the_schema_marks_mistakes(validator, mistake):
     valid = {"name": "p", "input_tokens": "4k", "output_tokens": 5}
     assert validator.is_valid(valid)
     assert not validator.is_valid(valid | mistake)
+
+
+def test_from_takes_columns_and_says_what_it_left_out(tmp_path):
+    (tmp_path / "log.csv").write_text("a,b\n300,40\n900,0\n")
+    flags = "--column", "input_tokens=a", "--column", "output_tokens=b", "--out", "p.yaml"
+    done = locust_llm("profile", "from", "log.csv", *flags, cwd=tmp_path)
+    assert "1 of 2 requests" in done.stdout
+    assert load_workload(tmp_path / "p.yaml").input_tokens == 300

@@ -96,6 +96,7 @@ def closed(tmp_path_factory):
     (folder / "tickets.txt").write_text("\n".join(TICKETS))
     said = [("human", "One"), ("gpt", "recorded"), ("human", "Two"), ("gpt", "recorded")]
     record = {"conversations": [{"from": role, "value": text} for role, text in said]}
+    record |= {"tools": [{"name": "track"}], "image": "parcel.png"}
     (folder / "shared.json").write_text(json.dumps([record]))
     return measure(folder, CLOSED, 0.02, f"--users={USERS}", "--duration=0.75")
 
@@ -164,6 +165,13 @@ def test_a_datasets_conversation_gets_the_models_replies_in_place_of_its_own(clo
     calls = closed.calls_of("shared")
     assert {re.sub(r"\S+-\d+", "REPLY", call.text) for call in calls} == {"One", "One REPLY Two"}
     assert not any(call.body.keys() & {"max_tokens", "ignore_eos"} for call in calls)
+
+
+def test_a_rows_tools_arrive_and_the_run_names_the_field_that_does_not(closed):
+    tools = [{"type": "function", "function": {"name": "track"}}]
+    assert {call.body["tools"] == tools for call in closed.calls_of("shared")} == {True}
+    notes = read_json(closed.folder / "run.json")["notes"]
+    assert any(note.startswith("shared.json: not sent: 'image'.") for note in notes)
 
 
 def test_a_mix_sends_its_parts_by_weight_and_reports_each_and_the_total(closed):

@@ -28,6 +28,7 @@ class Conversation:
     cacheable_tokens: int | None = None  # of the first prompt: the template and any shared prefix
     prefix: int = 0  # which of the part's shared prefixes it opens with
     repeated: bool = False  # the dataset has wrapped around
+    row: DatasetRow | None = None
 
 
 class Conversations:
@@ -94,7 +95,7 @@ class Conversations:
         said = _turns_of(row)[:turns] if part.turns else [row.messages]
         output = (arrival or _NOT_TRACED).output_tokens if part.output_tokens else row.output_tokens
         own = [Turn(None, output, messages=messages) for messages in said]
-        return Conversation(part, own, repeated=laps > 0)
+        return Conversation(part, own, repeated=laps > 0, row=row)
 
     def _share(self, stream: str) -> float:
         if stream not in self._streams:

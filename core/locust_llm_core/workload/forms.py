@@ -44,7 +44,14 @@ def _read_path(field: Field) -> str:
     return os.fsdecode(field.value) if isinstance(field.value, os.PathLike) else field.text()
 
 
+def _read_texts(field: Field) -> tuple[str, ...]:
+    return tuple(
+        map(Field.text, field.items() if isinstance(field.value, list | tuple) else [field])
+    )
+
+
 TEXT = Form(Field.text, {"type": "string", "minLength": 1})
+TEXTS = Form(_read_texts, {"anyOf": [TEXT.schema, {"type": "array", "items": TEXT.schema}]})
 PATH = Form(_read_path, TEXT.schema)
 FLAG = Form(Field.flag, {"type": "boolean"})
 POSITIVE = Form(Field.positive, {"anyOf": [{"type": "number", "exclusiveMinimum": 0}, _SPELT_OUT]})
@@ -65,6 +72,14 @@ def number(low: float, high: float) -> Form[float]:
 
 def choice(options: Collection[str]) -> Form[str]:
     return Form(lambda field: field.choice(options), {"enum": list(options)})
+
+
+def mapping(values: Form[Value]) -> Form[dict[str, Value]]:
+    """Return the form of values under names of the user's own."""
+    return Form(
+        lambda field: {name: values.read(value) for name, value in field.pairs().items()},
+        {"type": "object", "additionalProperties": values.schema},
+    )
 
 
 def group(

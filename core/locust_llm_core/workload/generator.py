@@ -41,6 +41,9 @@ class RequestGenerator:
         """Yield each turn, and be sent the text of its reply."""
         drawn = self._conversations.draw(arrival)
         part, cacheable = drawn.part, drawn.cacheable_tokens
+        own_body, ignore_eos = {}, part.ignore_eos
+        if drawn.row and drawn.row.body:
+            own_body, ignore_eos = drawn.row.body, ignore_eos and not drawn.row.constrains_reply
         history: list[Message] = []
         known_tokens = 0
         for index, turn in enumerate(drawn.turns):
@@ -48,9 +51,9 @@ class RequestGenerator:
             reply = yield Request(
                 profile=part.name,
                 endpoint=part.endpoint,
-                body=request_body(part, history),
+                body=own_body | request_body(part, history),
                 max_tokens=turn.output_tokens,
-                ignore_eos=part.ignore_eos and bool(turn.output_tokens),
+                ignore_eos=ignore_eos and bool(turn.output_tokens),
                 headers=part.headers,
                 turn=index + 1,
                 asked_input_tokens=None if index else turn.new_tokens,

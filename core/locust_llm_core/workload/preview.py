@@ -9,7 +9,7 @@ from locust_llm_core.workload.distributions import Distribution, bin_name, obser
 from locust_llm_core.workload.generator import RequestGenerator
 from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.prompts import CANDIDATE_WORDS, Calibration, check_fits
-from locust_llm_core.workload.workload import Part, Workload
+from locust_llm_core.workload.workload import DatasetRow, Part, Workload
 
 _BARS = 10
 _BAR_WIDTH = 40
@@ -25,6 +25,7 @@ def preview(workload: Workload) -> str:
     lines = [f"{workload.name} is valid.", f"Arrivals under --rate: {_arrivals(workload)}"]
     if workload.slo:
         lines.append(f"SLO: {workload.slo}")
+    lines += [f"Note: {note}" for note in workload.notes]
     for part in workload.parts:
         if len(workload.parts) > 1:
             lines += ["", f"== {part.name}: {part.share:.1%} of conversations"]
@@ -45,8 +46,8 @@ def _lengths(part: Part) -> list[str]:
     if part.input_tokens:
         lines = _distribution("Input tokens", part.input_tokens)
     else:
-        sizes = [sum(len(str(m.get("content"))) for m in row.messages) for row in part.rows]
-        distinct = len({repr(row.messages) for row in part.rows})
+        sizes = list(map(_characters, part.rows))
+        distinct = len({hash(repr((row.messages, row.body))) for row in part.rows})
         lines = [f"Dataset: {len(sizes):,} rows, {distinct:,} of them different."]
         lines += _distribution("Prompt characters", observed(sizes))
     if part.prefix_tokens:
@@ -65,6 +66,13 @@ def _lengths(part: Part) -> list[str]:
     if part.synthetic:
         lines.append(f"Context needed: {part.longest_request:,} tokens")
     return lines
+
+
+def _characters(row: DatasetRow) -> int:
+    """Return the size of a row's texts, with that of its tools and their calls as JSON."""
+    pieces = [message.get(key) for message in row.messages for key in ("content", "tool_calls")]
+    pieces += [(row.body or {}).get(key) for key in ("tools", "documents")]
+    return sum(len(p if isinstance(p, str) else json.dumps(p)) for p in filter(None, pieces))
 
 
 def _distribution(title: str, distribution: Distribution) -> list[str]:

@@ -46,6 +46,7 @@ class ArrivalsSpec(NamedTuple):
     process: Process = "poisson"
     cv: float = 1.0
     path: str | None = None  # of a trace
+    columns: Mapping[str, str] | None = None  # its headings, by what they hold
 
 
 class MixEntry(NamedTuple):
@@ -63,8 +64,7 @@ def parse_name(given: Field) -> str:
 
 
 def _parse_slo(slo: Field) -> str:
-    limits = slo.items() if isinstance(slo.value, list | tuple) else [slo]
-    return str(parse_slo(",".join(map(Field.text, limits)), slo.where))
+    return str(parse_slo(",".join(forms.TEXTS.read(slo)), slo.where))
 
 
 def _check_arrivals(arrivals: ArrivalsSpec, field: Field) -> None:
@@ -74,6 +74,8 @@ def _check_arrivals(arrivals: ArrivalsSpec, field: Field) -> None:
             raise given[key].error(f"applies only to process: {owner}. Change one of them.")
         if key not in given and arrivals.process == owner:
             raise field.error(f"{key} is missing. Write {{process: {owner}, {key}: {example}}}.")
+    if "columns" in given and arrivals.process != "trace":
+        raise given["columns"].error("applies only to process: trace. Change one of them.")
 
 
 def _parse_mix(mix: Field) -> list[MixEntry]:
@@ -100,7 +102,12 @@ _ARRIVALS = forms.either(
     _PROCESS,
     forms.group(
         ArrivalsSpec,
-        {"process": _PROCESS, "cv": forms.number(0.01, LARGEST_CV), "path": forms.PATH},
+        {
+            "process": _PROCESS,
+            "cv": forms.number(0.01, LARGEST_CV),
+            "path": forms.PATH,
+            "columns": forms.mapping(forms.TEXT),
+        },
         required=["process"],
     ),
     ArrivalsSpec,
@@ -112,9 +119,7 @@ _MIX_ENTRY = forms.group(
     MixEntry, {"profile": _MIXED_PROFILE, "weight": forms.POSITIVE}, required=["profile"]
 )
 _MIX = Form(_parse_mix, {"type": "array", "minItems": 1, "items": _MIX_ENTRY.schema})
-_SLO = Form(
-    _parse_slo, {"anyOf": [forms.TEXT.schema, {"type": "array", "items": forms.TEXT.schema}]}
-)
+_SLO = Form(_parse_slo, forms.TEXTS.schema)
 
 
 @dataclass

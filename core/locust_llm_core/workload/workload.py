@@ -4,7 +4,7 @@ import hashlib
 from typing import Annotated, Any, Literal, get_args
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
@@ -25,6 +25,7 @@ Message = dict[str, Any]
 TURN_TEMPLATE_TOKENS = 16  # an allowance for what a chat template adds around each later turn
 FOLLOWUP_TOKENS = 50
 MOST_TURNS = 1000
+MOST_ROWS = 100_000_000
 MOST_PREFIXES = 1_000_000
 
 
@@ -33,11 +34,22 @@ class DatasetRow(msgspec.Struct, array_like=True):
 
     messages: list[Message]
     output_tokens: int | None = None
+    body: dict[str, Any] | None = None  # further fields of its requests, such as tools
+
+    @property
+    def constrains_reply(self) -> bool:
+        """Whether a grammar ends the reply. ignore_eos would carry it on past that end."""
+        if not self.body:
+            return False
+        free_choice = self.body.get("tool_choice", "auto") in ("auto", "none")
+        return not free_choice or self.body.get("response_format", {}).get("type", "text") != "text"
 
 
 class DatasetSource(msgspec.Struct, frozen=True):
     path: str
-    column: str | None = None
+    column: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+    rows: int | None = None
 
 
 class SharedPrefix(msgspec.Struct, frozen=True):
@@ -52,7 +64,16 @@ def _check_think_time(range_s: tuple[float, float], field: Field) -> None:
 
 _DATASET = forms.either(
     forms.PATH,
-    forms.group(DatasetSource, {"path": forms.PATH, "column": forms.TEXT}, required=["path"]),
+    forms.group(
+        DatasetSource,
+        {
+            "path": forms.PATH,
+            "column": forms.TEXTS,
+            "ignore": forms.TEXTS,
+            "rows": forms.count(MOST_ROWS),
+        },
+        required=["path"],
+    ),
     DatasetSource,
 )
 _SHARED_PREFIX = forms.group(
@@ -69,7 +90,9 @@ _THINK_TIME = forms.either(
 
 
 def _saved_dataset(part: "Part") -> object:
-    return {"rows": len(part.rows), "sha256": _digest(part.rows)} if part.rows else None
+    # A row with no body keeps the digest that stored runs have.
+    rows = [astuple(row) if row.body else (row.messages, row.output_tokens) for row in part.rows]
+    return {"rows": len(rows), "sha256": _digest(rows)} if rows else None
 
 
 def _saved_followup(part: "Part") -> object:
@@ -106,7 +129,7 @@ class Part(msgspec.Struct, kw_only=True):
     dataset: Annotated[
         DatasetSource | None,
         ProfileField(
-            "A JSONL, JSON, CSV or text file of your own prompts, in place of input_tokens.",
+            "Your own prompts, as JSON, Parquet, CSV or text, in place of input_tokens.",
             _DATASET,
             saved=_saved_dataset,
         ),
@@ -254,6 +277,7 @@ class Workload(msgspec.Struct, kw_only=True):
     process: Process = "poisson"
     cv: float = 1.0  # of the gaps between a gamma process's arrivals
     trace: Trace | None = None
+    notes: list[str] = []  # on what was skipped, assumed or left unread in its files
 
     @property
     def input_tokens(self) -> int | None:

@@ -7,6 +7,7 @@ from importlib import resources
 from pathlib import Path
 
 from locust_llm_core.errors import InputError
+from locust_llm_core.flags import flag
 from locust_llm_core.text_files import read_text
 from locust_llm_core.workload.fields import Field
 from locust_llm_core.workload.files.fitting import fit_profile
@@ -16,6 +17,7 @@ from locust_llm_core.workload.files.loading import (
     find_profile,
     load_workload,
 )
+from locust_llm_core.workload.files.logs import read_log
 from locust_llm_core.workload.files.yaml_file import LIMIT_BYTES
 from locust_llm_core.workload.preview import preview
 from locust_llm_core.workload.profile import parse_name, profile_schema
@@ -32,8 +34,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check = add("check", "validate a profile and preview its requests, with no server")
     check.add_argument("source", metavar="FILE", help="a file, or a built-in's name")
     add("new", "write a commented starter to NAME.yaml").add_argument("name", metavar="NAME")
-    fit = add("from", "fit a profile to a CSV or JSONL log of real requests")
+    fit = add("from", "fit a profile to a CSV, JSONL or Parquet log of real requests")
     fit.add_argument("log", metavar="LOG", type=Path)
+    fit.add_argument(
+        "--column",
+        metavar="MEANING=HEADING",
+        action="append",
+        default=[],
+        help="say which column holds input_tokens, output_tokens, status or time, whose unit "
+        "may be added, like time_ms=ts",
+    )
     fit.add_argument("--out", metavar="FILE", type=Path, help="write it here, not to stdout")
     add("schema", "print the JSON Schema of a profile, for editors")
 
@@ -58,14 +68,36 @@ def main(arguments: argparse.Namespace) -> int:
             ).read_text("utf-8")
             _write(path, starter.replace("NAME", json.dumps(name, ensure_ascii=False)))
         case "from":
-            fitted = fit_profile(arguments.log, _name((arguments.out or arguments.log).stem))
+            name = _name(Path((arguments.out or arguments.log).name.removesuffix(".gz")).stem)
+            log = read_log(arguments.log, _chosen_columns(arguments.column), _column_flag)
+            fit = fit_profile(log, name, _column_flag)
             if arguments.out:
-                _write(arguments.out, fitted)
+                _write(arguments.out, fit.yaml)
+                for note in fit.notes:
+                    print(f"Note: {note}")
             else:
-                print(fitted, end="")
+                print(fit.yaml, end="")
         case "schema":
             print(json.dumps(profile_schema(builtin_names()), indent=2))
     return 0
+
+
+def _chosen_columns(flags: list[str]) -> dict[str, str]:
+    chosen: dict[str, str] = {}
+    for text in flags:
+        meaning, _, heading = map(str.strip, text.partition("="))
+        if not heading or meaning in chosen:
+            raise InputError(
+                f"{flag('column')}: {text!r:.80} is not MEANING=HEADING, or repeats a meaning. "
+                "Write it like input_tokens=prefill, with input_tokens, output_tokens, time or "
+                "status once each."
+            )
+        chosen[meaning] = heading
+    return chosen
+
+
+def _column_flag(meaning: str, heading: str) -> str:
+    return f"{flag('column')} {shlex.quote(f'{meaning}={heading}')}"
 
 
 def _name(stem: str) -> str:

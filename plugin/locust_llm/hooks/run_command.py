@@ -18,7 +18,7 @@ from locust_llm.hooks.user import ProfileUser, described
 from locust_llm.master.options import DEFAULT_PROFILES, RunCommandOptions
 from locust_llm.master.plan import plan_curves
 from locust_llm.master.recorder import folder_name, refuse_used_folder, unused_folder
-from locust_llm.master.resume import earlier_run, resumed_options
+from locust_llm.master.resume import earlier_run, resumed_curves, resumed_options
 from locust_llm.master.run import Run, RunSpec, report
 from locust_llm.server.connection import target_of
 from locust_llm.server.launch.launcher import launched
@@ -79,10 +79,11 @@ def _plan(
         refuse_used_folder(options.out)
     if "launch" in shown:
         options.typed["launch"] = shown["launch"]
+    users = [described(ProfileUser)]
     spec = RunSpec(
         options=options,
         target=target_of(options),
-        curves=plan_curves(options, [described(ProfileUser)]),
+        curves=resumed_curves(options, users, earlier) if earlier else plan_curves(options, users),
         command=["locust-llm", "run", *RunCommandOptions.repeating_flags(shown)],
         earlier=earlier,
     )

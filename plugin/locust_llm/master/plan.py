@@ -1,6 +1,6 @@
 """Which cells a run has: each curve, at each level of load."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,6 +72,7 @@ def plan_curves(
     options: LoadOptions,
     user_classes: Sequence[UserClass],
     default_users: Sequence[int] = DEFAULT_USERS,
+    load: Callable[[str], Workload] = load_workload,
 ) -> list[CurveSpec]:
     players = [user_class for user_class in user_classes if user_class.plays_profile]
     own_names = [user_class.name for user_class in user_classes if user_class.has_tasks]
@@ -81,7 +82,7 @@ def plan_curves(
             "nothing to change. Leave those options out."
         )
     assignments = [
-        dict.fromkeys([player.name for player in players], load_workload(source))
+        dict.fromkeys([player.name for player in players], load(source))
         for source in options.profile
     ] or [{player.name: _own_workload(player) for player in players}]
     curves = []

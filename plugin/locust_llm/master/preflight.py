@@ -54,6 +54,7 @@ def run_preflight(options: RunOptions, target: Target, curves: Sequence[CurveSpe
         for curve in curves
     }
     distinct = {(w.name, w.input_tokens): w for w in workloads}.values()
+    notes += dict.fromkeys(note for workload in workloads for note in workload.notes)
     info = RunInfo(
         label=options.label or server.model,
         seed=options.seed,

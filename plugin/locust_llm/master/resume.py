@@ -1,14 +1,18 @@
 """Carrying a run on, with the settings that it was started with."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from locust_llm.master.options import DEFAULT_USERS, RunCommandOptions
+from locust_llm.master.plan import CurveSpec, UserClass, plan_curves
 from locust_llm.server.launch.variants import redacted
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
 from locust_llm_core.options import whole_path
 from locust_llm_core.runfolder.records import RUN_FILE, RunInfo, read_run_info
+from locust_llm_core.workload.files.loading import load_workload
+from locust_llm_core.workload.workload import Workload
 
 
 def earlier_run(given: Mapping[str, str]) -> RunInfo | None:
@@ -67,6 +71,35 @@ def _needs_locust(saved: Mapping[str, str], folder: str) -> InputError:
 
 def _meaning(options: RunCommandOptions, name: str) -> object:
     return list(map(whole_path, options.profile)) if name == "profile" else getattr(options, name)
+
+
+def resumed_curves(
+    options: RunCommandOptions, user_classes: Sequence[UserClass], earlier: RunInfo
+) -> list[CurveSpec]:
+    """Return the run's curves, with their files read in the way that gives the saved prompts."""
+    with contextlib.suppress(InputError):
+        if _gives_saved_profiles(curves := plan_curves(options, user_classes), earlier):
+            return curves
+    with contextlib.suppress(InputError):
+        curves = plan_curves(options, user_classes, load=_load_as_first_release)
+        if _gives_saved_profiles(curves, earlier):
+            return curves
+    return plan_curves(options, user_classes)  # this raises, or `carry_on` will
+
+
+def _gives_saved_profiles(curves: Sequence[CurveSpec], earlier: RunInfo) -> bool:
+    described = [workload.describe() for curve in curves for workload in curve.workloads.values()]
+    return all(profile in described for profile in earlier.profiles)
+
+
+def _load_as_first_release(source: str) -> Workload:
+    workload = load_workload(source, first_release=True)
+    workload.notes = [
+        "This run was begun by an earlier release, which read datasets and logs differently: it "
+        "sent no passage, system prompt or tools beside a prompt. The run goes on with the same "
+        "requests, so a new run may differ. `locust-llm profile check` shows what that would send."
+    ]
+    return workload
 
 
 def carry_on(earlier: RunInfo, fresh: RunInfo) -> RunInfo:

@@ -7,14 +7,22 @@ from importlib import resources
 from pathlib import Path
 
 from locust_llm_core.errors import InputError, did_you_mean
-from locust_llm_core.workload.distributions import observed
+from locust_llm_core.tables import column_key
+from locust_llm_core.text import counted, one_line
+from locust_llm_core.workload.distributions import fixed, observed
 from locust_llm_core.workload.fields import Field
+from locust_llm_core.workload.files.dataset_rows import RowReader
 from locust_llm_core.workload.files.datasets import read_dataset
-from locust_llm_core.workload.files.logs import read_log
+from locust_llm_core.workload.files.first_release import read_first_dataset
+from locust_llm_core.workload.files.logs import Log, read_log
+from locust_llm_core.workload.files.messages import UNRECORDED_REPLY
+from locust_llm_core.workload.files.times import rounding_s
 from locust_llm_core.workload.files.yaml_file import read_yaml
 from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.profile import Profile, ProfileSpec, parse_profile, spec_of
-from locust_llm_core.workload.workload import Part, Trace, Workload
+from locust_llm_core.workload.workload import DatasetSource, Part, Trace, Workload
+
+_FEWEST_STEPS = 5
 
 
 def _builtins() -> dict[str, Path]:
@@ -51,15 +59,16 @@ def find_profile(source: str | Path, folder: Path = Path()) -> Path:
     )
 
 
-def load_workload(source: str | Path | Profile) -> Workload:
+def load_workload(source: str | Path | Profile, *, first_release: bool = False) -> Workload:
+    """Read a profile and its files. `first_release` reads those as it did, to resume its runs."""
     if isinstance(source, Profile):
-        return _complete(spec_of(source), Path())
+        return _complete(spec_of(source), Path(), first_release)
     if not isinstance(source, str | Path):
         raise InputError(
             f"A profile is a built-in's name, a file or a Profile, not a {type(source).__name__}."
         )
     path = find_profile(source)
-    return _complete(parse_profile(read_yaml(path)), path.parent)
+    return _complete(parse_profile(read_yaml(path)), path.parent, first_release)
 
 
 def _resolve(name: object, folder: Path) -> Path:
@@ -80,23 +89,41 @@ def _path_field(field: Field) -> Field:
     return field.pairs()["path"] if isinstance(field.value, Mapping) else field
 
 
-def _complete(spec: ProfileSpec, folder: Path) -> Workload:
+def _complete(spec: ProfileSpec, folder: Path, first_release: bool) -> Workload:
     given, arrivals = spec.source.pairs(), spec.arrivals
-    parts = [spec.part] if spec.part else _mixed_parts(spec, folder)
-    workload = Workload(
-        name=spec.name, parts=parts, slo=spec.slo, process=arrivals.process, cv=arrivals.cv
-    )
-    if spec.part and (dataset := spec.part.dataset):
+    notes: list[str] = []
+    parts = [spec.part] if spec.part else _mixed_parts(spec, folder, first_release, notes)
+    if (part := spec.part) and (dataset := part.dataset):
+        path = _resolve(dataset.path, folder)
         with _named_by(_path_field(given["dataset"])):
-            spec.part.rows = read_dataset(_resolve(dataset.path, folder), dataset.column)
-        _check_dataset(spec.part, given)
+            if first_release:
+                part.rows = read_first_dataset(path, dataset.column)
+            else:
+                part.rows, notes = read_dataset(path, _row_reader(part, dataset), dataset.rows)
+        _check_dataset(part, given)
+        notes += [f"{path.name}: {note}" for note in _settle_turns(part)]
+    trace = None
     if arrivals.path:
         with _named_by(_path_field(given["arrivals"])):
-            workload.trace = _read_trace(_resolve(arrivals.path, folder), parts)
-    return workload
+            path = _resolve(arrivals.path, folder)
+            log = read_log(path, arrivals.columns, first_release=first_release)
+            trace = _trace(log, parts)
+        notes += [*log.notes, *(f"{path.name}: {note}" for note in _trace_notes(log, trace))]
+    return Workload(
+        name=spec.name,
+        parts=parts,
+        slo=spec.slo,
+        process=arrivals.process,
+        cv=arrivals.cv,
+        trace=trace,
+        notes=list(dict.fromkeys(map(one_line, notes))),
+    )
 
 
-def _mixed_parts(spec: ProfileSpec, folder: Path) -> list[Part]:
+def _mixed_parts(
+    spec: ProfileSpec, folder: Path, first_release: bool, notes: list[str]
+) -> list[Part]:
+    """Return the parts of a mix, and add their notes to `notes`."""
     parts: dict[str, Part] = {}
     total = sum(weight for _, weight in spec.mix)
     for (entry, weight), item in zip(spec.mix, spec.source.pairs()["mix"].items(), strict=True):
@@ -107,7 +134,9 @@ def _mixed_parts(spec: ProfileSpec, folder: Path) -> list[Part]:
                 entry, part_folder = parse_profile(read_yaml(path)), path.parent
         if entry.mix:
             raise item.error("a mix cannot hold a mix. List its profiles in the outer one.")
-        (part,) = _complete(entry, part_folder).parts
+        alone = _complete(entry, part_folder, first_release)
+        (part,) = alone.parts
+        notes += alone.notes
         if part.name in parts:
             raise item.error(f"two parts are named {part.name}. Rename or remove one.")
         part.share = weight / total
@@ -115,6 +144,35 @@ def _mixed_parts(spec: ProfileSpec, folder: Path) -> list[Part]:
             raise item.error("its weight is under a millionth of the total. Raise it.")
         parts[part.name] = part
     return list(parts.values())
+
+
+def _row_reader(part: Part, dataset: DatasetSource) -> RowReader:
+    overridden = set(map(column_key, part.body))
+    if part.system_prompt:
+        overridden.add("system")
+    ignored = set(map(column_key, dataset.ignore))
+    return RowReader(dataset.column, ignored, overridden, KINDS[part.endpoint].takes_conversations)
+
+
+def _settle_turns(part: Part) -> Iterator[str]:
+    """Play a list of questions as a conversation, and yield notes on how rows are played."""
+    unanswered = [row for row in part.rows if UNRECORDED_REPLY in row.messages]
+    if unanswered and not part.turns:
+        asked = max(sum(m["role"] == "user" for m in row.messages) for row in part.rows)
+        part.turns = fixed(asked)
+        yield "its turns have no recorded replies, so they are sent one by one, up to `turns`."
+    with_results = sum(any(m["role"] == "tool" for m in row.messages) for row in part.rows)
+    if part.turns and with_results:
+        yield (
+            f"the tools' calls and results of {counted(with_results, 'row')} are not sent, since "
+            "with `turns` the model's replies replace them."
+        )
+    constrained = sum(row.constrains_reply for row in part.rows)
+    if part.ignore_eos and constrained:
+        yield (
+            f"ignore_eos is off for {counted(constrained, 'row')} with a response_format or a "
+            "forced tool, so the output length is only a limit there."
+        )
 
 
 def _check_dataset(part: Part, fields: dict[str, Field]) -> None:
@@ -132,9 +190,9 @@ def _check_dataset(part: Part, fields: dict[str, Field]) -> None:
         raise fields["ignore_eos"].error("replies would never end. Add output_tokens.")
 
 
-def _read_trace(path: Path, parts: list[Part]) -> Trace:
-    """Read a trace, which supplies the lengths that a lone synthetic profile leaves out."""
-    log = read_log(path)
+def _trace(log: Log, parts: list[Part]) -> Trace:
+    """Return a log's trace, which supplies the lengths that a lone synthetic profile leaves out."""
+    path = log.path
     if not log.at_s or not max(log.at_s):
         raise InputError(f"{path} needs a column such as timestamp, with two different times.")
     order = sorted(range(len(log.at_s)), key=log.at_s.__getitem__)
@@ -148,3 +206,17 @@ def _read_trace(path: Path, parts: list[Part]) -> Trace:
         setattr(parts[0], name, observed(filter(None, lengths)))
         setattr(trace, name, [lengths[index] for index in order])
     return trace
+
+
+def _trace_notes(log: Log, trace: Trace) -> Iterator[str]:
+    if failed := log.failed.count(True):
+        yield (
+            f"{failed:,} of its {len(log.failed):,} requests failed or have no output. They are "
+            "sent at their times, but not with their own lengths."
+        )
+    step_s, instants = rounding_s(trace.at_s), len(set(trace.at_s))
+    if step_s and instants >= _FEWEST_STEPS and len(trace.at_s) >= 1.5 * instants:
+        yield (
+            f"its times go in steps of {step_s:.3g} s, so requests are sent in bursts, which "
+            "raises TTFT. If the times were rounded, fit it with `locust-llm profile from`."
+        )

@@ -1,130 +1,251 @@
-"""Logs of real requests, as CSV or JSONL: what a trace replays and a profile is fitted to."""
+"""Logs of real requests: what a trace replays and a profile is fitted to."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.json_records import flatten, is_json, json_records
-from locust_llm_core.tables import TABLE_LIMIT_BYTES, Table, column_key, parse_table
-from locust_llm_core.text_files import read_text
+from locust_llm_core.tables import MISSING, Table, is_number
+from locust_llm_core.text import counted
 from locust_llm_core.workload.distributions import MOST_TOKENS
-from locust_llm_core.workload.files.times import read_times
+from locust_llm_core.workload.files.data_file import DataFile
+from locust_llm_core.workload.files.log_columns import LogColumns, wraps_measures
+from locust_llm_core.workload.files.time_units import (
+    MOONCAKE_KEY,
+    TimeUnit,
+    time_unit,
+    unix_unit_s,
+)
+from locust_llm_core.workload.files.times import DATE_FIX, holds_dates, read_dates
 
-# Each in order of preference.
-INPUT_COLUMNS = (
-    *("input_tokens", "prompt_tokens", "context_tokens", "request_tokens", "num_prompt_tokens"),
-    *("input_length", "input_len", "prompt_length", "prompt_len", "tokens_in", "isl"),
-)
-OUTPUT_COLUMNS = (
-    *("output_tokens", "completion_tokens", "generated_tokens", "response_tokens"),
-    *("num_output_tokens", "output_length", "output_len", "tokens_out", "osl"),
-)
-TIME_COLUMNS = (
-    *("sent_at", "arrival_time", "arrived_at", "start_time", "started_at", "timestamp"),
-    *("created_at", "created", "datetime", "time", "ts", "date"),
-)
-_STATUS_COLUMNS = ("status", "status_code", "http_status")
-_FAILED = re.compile(r"[45]\d\d\b.*|.*(error|fail|timeout|cancel|abort).*|cut|empty")
-_UNITS_S = {
-    "": None,
-    **dict.fromkeys(("s", "sec", "seconds"), 1.0),
-    "ms": 1e-3,
-    "us": 1e-6,
-    "ns": 1e-9,
-    "days": 86400.0,
-}
-_MOONCAKE_KEY = "hashids"  # marks a trace in Mooncake's format, whose timestamp is in ms
-_TIME_KEYS = {column_key(n) + unit: s for n in TIME_COLUMNS for unit, s in _UNITS_S.items()}
-_INPUT_KEYS = [column_key(name) for name in INPUT_COLUMNS]
-_OUTPUT_KEYS = [column_key(name) for name in OUTPUT_COLUMNS]
-_KEYS = {*_INPUT_KEYS, *_OUTPUT_KEYS, *_TIME_KEYS}
+START_ROWS = 1_000_000  # what is taken of a large file of records
+
 _WANTED = "a column such as timestamp, input_tokens or output_tokens"
+_FAILED = re.compile(r"[45]\d\d\b.*|.*(error|fail|timeout|cancel|abort).*|cut|empty")
+_REFUSED = re.compile(r".*(denied|refused|throttl|rate.?limit|unavailable|timed.out).*")
+_NO_ERROR = MISSING | {"0", "false", "no", "ok", "success", "no error", "{}", "[]"}
+_NO_SUCCESS = ("false", "0", "no")
+
+# How the user would say that a column, the second argument, holds the first.
+SayColumn = Callable[[str, str], str]
 
 
 @dataclass(frozen=True)
 class Log:
     """One entry per request in each list. A list is empty if the log has no such column."""
 
+    path: Path
     at_s: list[float]
     input_tokens: list[int | None]  # None for a request that failed or was not counted
     output_tokens: list[int | None]
+    failed: list[bool]  # by its status, or because it has no output
     cells: int  # above 1 for a sweep's requests.csv, whose times mix several loads
+    unit_is_doubtful: bool
+    notes: list[str]
 
 
-def read_log(path: Path) -> Log:
-    text = read_text(path, TABLE_LIMIT_BYTES)
-    if is_json(path, text):
-        table = _json_table(path, text)
-    else:
-        table = parse_table(text, path, lambda row: any(_key(c) in _KEYS for c in row), _WANTED)
-    status = _find(table, [column_key(name) for name in _STATUS_COLUMNS])
-    statuses = [""] * len(table.rows) if status is None else table.texts(status)
-    failed = [bool(_FAILED.fullmatch(text.lower())) for text in statuses]
-    cell = _find(table, ["cell"])
-    return Log(
-        _times(table),
-        _lengths(table, _find(table, _INPUT_KEYS), failed),
-        _lengths(table, _find(table, _OUTPUT_KEYS), failed),
-        1 if cell is None else len(set(table.texts(cell))),
-    )
+def read_log(
+    path: Path,
+    chosen: Mapping[str, str] | None = None,
+    say_column: SayColumn = lambda meaning, heading: f"columns: {{{meaning}: {heading}}}",
+    *,
+    first_release: bool = False,
+) -> Log:
+    """Read a log. `first_release` judges failures and units as it did, to resume its runs."""
+    columns, file = LogColumns(chosen or {}), DataFile(path)
+    wanted = f"{_WANTED} (name others like {say_column('input_tokens', 'NAME')})"
+    table = _table(file, columns, wanted)
+    if not columns.measures(table.header):
+        file.settle(len(table.rows))
+        raise InputError(f"{path}: no record has {wanted}.")
+    return _LogReader(file, table, columns, first_release).read(say_column)
 
 
-def _key(name: str) -> str:
-    """usage.prompt_tokens counts as prompt_tokens."""
-    return whole if (whole := column_key(name)) in _KEYS else column_key(name.rpartition(".")[2])
+def _table(file: DataFile, columns: LogColumns, wanted: str) -> Table:
+    if file.has_records:
+        return _records_table(file, columns, file.records(), ",")
+    table = file.table(columns.measures, wraps_measures, wanted)
+    holds_json = any(cell.startswith("{") for row in table.rows[:100] for cell in row)
+    if not (holds_json and columns.lacks_a_measure(table.header)):
+        return table
+    records = (dict(zip(table.header, row, strict=True)) for row in table.rows)
+    return _records_table(file, columns, zip(table.lines, records, strict=True), table.separator)
 
 
-def _json_table(path: Path, text: str) -> Table:
-    wanted = _KEYS | {"cell", _MOONCAKE_KEY, *map(column_key, _STATUS_COLUMNS)}
-    keys: dict[str, str] = {}
-    records, lines = [], []
-    for line, record in json_records(path, text):
+def _records_table(
+    file: DataFile, columns: LogColumns, records: Iterable[tuple[int, Any]], separator: str
+) -> Table:
+    places: dict[str, int] = {}
+    table = Table(file.path, separator, [], [], [])
+    for line, record in records:
+        file.refuse_if_hopeless(len(table.rows))
+        if file.large and len(table.rows) == START_ROWS:
+            file.cut = True
+            break
         if not isinstance(record, dict):
-            raise InputError(f"{path}, line {line}: expected an object, one for each request.")
-        values: dict[str, str] = {}
-        for name, value in flatten(record).items():
-            key = keys.get(name) or keys.setdefault(name, _key(name))
-            if key in wanted and value is not None and not isinstance(value, dict):
-                values.setdefault(key, str(value))
-        records.append(values)
-        lines.append(line)
-    names = {key: name for name, key in reversed(keys.items()) if key in wanted}
-    if _KEYS.isdisjoint(names):
-        raise InputError(f"{path}: no record has {_WANTED}.")
-    rows = [[values.get(key, "") for key in names] for values in records]
-    return Table(path, ",", list(names.values()), rows, lines)
+            file.skip(InputError(f"{file.place(line)}: expected an object, one for each request."))
+            continue
+        row = [""] * len(places)
+        for key, (name, text) in columns.cells(record).items():
+            if key not in places:
+                places[key] = len(places)
+                table.header.append(name)
+                row.append("")
+            row[places[key]] = text
+        table.rows.append(row)
+        table.lines.append(line)
+    for row in table.rows:
+        row += [""] * (len(places) - len(row))
+    return table
 
 
-def _find(table: Table, keys: Sequence[str]) -> int | None:
-    header = [_key(name) for name in table.header]
-    for key in keys:
-        if header.count(key) > 1:
-            twice = " and ".join(repr(name) for name in table.header if _key(name) == key)
-            raise InputError(f"{table.path}: the columns {twice} mean the same. Remove one.")
-        if key in header and any(table.texts(header.index(key))):
-            return header.index(key)
-    return None
+class _LogReader:
+    """Reads a column at a time, and drops the rows that one spoils."""
 
+    def __init__(
+        self, file: DataFile, table: Table, columns: LogColumns, first_release: bool
+    ) -> None:
+        self._file, self._table, self._columns = file, table, columns
+        self._first_release = first_release
+        self._bad: set[int] = set()
 
-def _lengths(table: Table, column: int | None, failed: list[bool]) -> list[int | None]:
-    if column is None:
-        return []
-    lengths = table.numbers(column, whole=True)
-    for row, length in enumerate(lengths):
-        if length and not failed[row] and not (length.is_integer() and 0 < length <= MOST_TOKENS):
-            raise InputError(
-                f"{table.where(row, column)}: {length:g} is not a count of tokens from 0 to "
-                f"{MOST_TOKENS:,}. Correct it, or remove the row."
+    def read(self, say_column: SayColumn) -> Log:
+        file, table = self._file, self._table
+        failed = self._failures()
+        inputs, outputs = (self._lengths(r, failed) for r in ("input_tokens", "output_tokens"))
+        if not self._first_release:
+            inputs = self._with_cached(inputs, failed)
+            if any(outputs):
+                failed = [bad or not tokens for bad, tokens in zip(failed, outputs, strict=True)]
+        times, unit = self._times(say_column)
+        kept = [row for row in range(len(table.rows)) if row not in self._bad]
+        file.settle(len(kept))
+        if unit.note:
+            file.note(unit.note)
+        if file.cut:
+            file.note(f"it is large, so only its first {counted(len(kept), 'row')} were read.")
+
+        def lengths(column: list[int | None]) -> list[int | None]:
+            return [None if failed[row] else column[row] for row in kept] if column else []
+
+        kept_times = [times[row] or 0.0 for row in kept] if times else []
+        first = min(kept_times, default=0.0)
+        cell = self._column("cell")
+        return Log(
+            path=file.path,
+            at_s=[(time - first) * unit.seconds for time in kept_times],
+            input_tokens=lengths(inputs),
+            output_tokens=lengths(outputs),
+            failed=[failed[row] for row in kept],
+            cells=1 if cell is None else len(set(table.texts(cell))),
+            unit_is_doubtful=unit.doubtful,
+            notes=file.notes,
+        )
+
+    def _column(self, key: str) -> int | None:
+        keys = list(map(self._columns.key, self._table.header))
+        return keys.index(key) if key in keys else None
+
+    def _spoil(self, row: int, column: int, problem: str) -> None:
+        if row not in self._bad:
+            self._bad.add(row)
+            self._file.skip(InputError(f"{self._table.where(row, column)}: {problem}"))
+
+    def _failures(self) -> list[bool]:
+        table = self._table
+        tests: dict[str, Callable[[str], object]] = {
+            "status": lambda text: _FAILED.fullmatch(text) or _REFUSED.fullmatch(text),
+            "error": lambda text: text not in _NO_ERROR,
+            "success": lambda text: text in _NO_SUCCESS,
+        }
+        judged = [(c, tests[role]) for role in tests for c in self._columns.find_all(table, role)]
+        if self._first_release:
+            named = map(self._column, ("status", "statuscode", "httpstatus"))
+            judged = [
+                (c, _FAILED.fullmatch) for c in named if c is not None and any(table.texts(c))
+            ]
+            judged = judged[:1]
+        failed = [False] * len(table.rows)
+        for column, test in judged:
+            texts = table.texts(column)
+            failures = {text for text in set(texts) if test(text.lower())}
+            failed = [bad or text in failures for bad, text in zip(failed, texts, strict=True)]
+        return failed
+
+    def _numbers(self, column: int, spared: list[bool], *, whole: bool) -> list[float | None]:
+        """Return a column's numbers. Any other text spoils its row, unless that is `spared`."""
+        texts = self._table.texts(column)
+        odd = {t for t in set(texts) if not (t.isdecimal() or t.lower() in MISSING or is_number(t))}
+        if not odd:
+            return self._table.numbers(column, whole=whole)
+        for row, text in enumerate(texts):
+            if text in odd and not spared[row]:
+                self._spoil(
+                    row, column, f"{text!r:.60} is not a number. Correct or remove the row."
+                )
+        numbers = iter(self._table.only(t not in odd for t in texts).numbers(column, whole=whole))
+        return [None if text in odd else next(numbers) for text in texts]
+
+    def _lengths(self, role: str, failed: list[bool]) -> list[int | None]:
+        column = self._columns.find(self._table, role)
+        return [] if column is None else self._counts(column, failed)
+
+    def _counts(self, column: int, failed: list[bool]) -> list[int | None]:
+        counts: list[int | None] = []
+        for row, number in enumerate(self._numbers(column, failed, whole=True)):
+            is_count = number and number.is_integer() and 0 < number <= MOST_TOKENS
+            counts.append(int(number) if number and is_count and not failed[row] else None)
+            if number and not is_count and not failed[row]:
+                self._spoil(
+                    row,
+                    column,
+                    f"{number:g} is not a count of tokens from 0 to {MOST_TOKENS:,}. Correct it, "
+                    "or remove the row.",
+                )
+        return counts
+
+    def _with_cached(self, inputs: list[int | None], failed: list[bool]) -> list[int | None]:
+        """Add the cached tokens where the input leaves them out, as Anthropic's usage does."""
+        found = self._columns.find_all(self._table, "cached")
+        if not (inputs and found):
+            return inputs
+        counts = zip(*(self._counts(column, failed) for column in found), strict=True)
+        pairs = list(zip(inputs, (sum(filter(None, row)) for row in counts), strict=True))
+        if not any(own and own < cached for own, cached in pairs):
+            return inputs
+        self._file.note("its inputs leave out the tokens that were cached, so those were added.")
+        return [(own or 0) + cached or None for own, cached in pairs]
+
+    def _times(self, say_column: SayColumn) -> tuple[list[float | None], TimeUnit]:
+        table = self._table
+        if (column := self._columns.find(table, "time")) is None:
+            return [], TimeUnit(1.0)
+        texts = table.texts(column)
+        for row, text in enumerate(texts):
+            if text.lower() in MISSING:
+                self._spoil(row, column, "the time is missing. Fill it in, or remove the row.")
+        if holds_dates(texts):
+            dates = read_dates(table, column, self._column("date"))
+            for row in (row for row, date in enumerate(dates) if date is None):
+                self._spoil(row, column, f"{texts[row]!r:.60} is not a date and time. {DATE_FIX}")
+            return dates, TimeUnit(1.0)
+        times = self._numbers(column, [False] * len(texts), whole=False)
+        known = [
+            time for row, time in enumerate(times) if time is not None and row not in self._bad
+        ]
+        return times, self._unit(column, known or [0.0], say_column)
+
+    def _unit(self, column: int, numbers: list[float], say_column: SayColumn) -> TimeUnit:
+        name = self._table.header[column]
+        named_s = self._columns.named_unit_s(name)
+        keys = set(map(self._columns.key, self._table.header))
+        if self._first_release:
+            return TimeUnit(
+                named_s or (1e-3 if MOONCAKE_KEY in keys else unix_unit_s(max(numbers)))
             )
-    return [int(n) if n and not bad else None for n, bad in zip(lengths, failed, strict=True)]
-
-
-def _times(table: Table) -> list[float]:
-    if (column := _find(table, list(_TIME_KEYS))) is None:
-        return []
-    unit_s = _TIME_KEYS[_key(table.header[column])]
-    if not unit_s and _MOONCAKE_KEY in map(_key, table.header):
-        unit_s = 1e-3
-    return read_times(table, column, unit_s, _find(table, ["date"]))
+        try:
+            return time_unit(numbers, name, named_s, keys, lambda u: say_column(f"time_{u}", name))
+        except InputError as error:
+            raise InputError(f"{self._table.where(0, column)}: {error}") from None

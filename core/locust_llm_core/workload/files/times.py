@@ -3,64 +3,66 @@
 import functools
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, timezone
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.tables import MISSING, Table
 
-_SPREADSHEET_DAYS = (40_000, 55_000)  # the years 2009 to 2050, as spreadsheets count them
+DATE_FIX = "Write it like 2025-03-01T14:05:09.250, or as Unix time."
+
+_DATE = re.compile(r"\d[-/:]\d|\d\.\d\d?\.\d{4}|^20\d\d[01]\d[0-3]\dT?\d{6}Z?$")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-/.](\d\d?)[-/.]\d\d")
 _COLON_AFTER_DATE = re.compile(r"^(\d+[-/ ]\w+[-/ ]\d+):")  # as web servers write it
 _NO_DATE = datetime(1, 1, 1, tzinfo=UTC)
+_SAMPLE_ROWS = 21
 
 
-def read_times(table: Table, column: int, unit_s: float | None, dates: int | None) -> list[float]:
-    """Return a column's times. `dates` is a column with the day, for times that have none."""
+def holds_dates(texts: Sequence[str]) -> bool:
+    sample = list(itertools.islice((t for t in texts if t.lower() not in MISSING), _SAMPLE_ROWS))
+    return 2 * sum(1 for text in sample if _DATE.search(text)) >= len(sample)
+
+
+def read_dates(table: Table, column: int, days: int | None) -> list[float | None]:
+    """Return seconds from the earliest, and None for what is not a date and time.
+
+    `days` is a column with the day, for times that have none. Day and month may come in either
+    order, if the column shows which.
+    """
     texts = table.texts(column)
-    for row, text in enumerate(texts):
-        if text.lower() in MISSING:
-            raise InputError(
-                f"{table.where(row, column)}: the time is missing. Fill it in, or remove the row."
-            )
-    if not re.search(r"\d[-/:]\d|\d\.\d\d?\.\d{4}", texts[0]):
-        return _from_numbers(table, column, unit_s)
-    if dates not in (None, column) and re.match(r"\d\d?:", texts[0]):
-        texts = [f"{day} {time}" for day, time in zip(table.texts(dates or 0), texts, strict=True)]
-    return _from_dates(texts, lambda row: f"{table.where(row, column)}: {texts[row]!r:.60}")
-
-
-def _from_numbers(table: Table, column: int, unit_s: float | None) -> list[float]:
-    numbers = [number or 0.0 for number in table.numbers(column)]
-    first, last = min(numbers), max(numbers)
-    if not unit_s and _SPREADSHEET_DAYS[0] <= first <= last <= _SPREADSHEET_DAYS[1]:
-        name = table.header[column]
+    if days is not None and days != column and re.match(r"\d\d?:", texts[0]):
+        texts = [f"{day} {time}" for day, time in zip(table.texts(days), texts, strict=True)]
+    numbered = any(map(_DAY_AND_MONTH.match, texts[:_SAMPLE_ROWS]))
+    readings = [_seconds(texts, first) for first in ((True, False) if numbered else (True,))]
+    best, other = min(readings, key=_unread), min(reversed(readings), key=_unread)
+    if best != other:
         raise InputError(
-            f"{table.where(0, column)}: {numbers[0]:g} may be seconds, or days as a spreadsheet "
-            f"counts them. Rename the column {name}_s or {name}_days."
+            f"{table.where(0, column)}: {texts[0]!r:.60} may have the day or the month first. "
+            + DATE_FIX
         )
-    # A Unix time shows its unit by its size. Smaller numbers are seconds.
-    by_size = 1e-9 if last > 1e17 else 1e-6 if last > 1e14 else 1e-3 if last > 1e11 else 1.0
-    return [(number - first) * (unit_s or by_size) for number in numbers]
+    return best
 
 
-def _from_dates(texts: list[str], blame: Callable[[int], str]) -> list[float]:
-    """Read dates whose day and month may come in either order, if the column shows which."""
-    readings, bad_row = [], 0
-    for day_first in (True, False) if _DAY_AND_MONTH.match(texts[0]) else (True,):
-        moments = (_moment(text, day_first) for text in texts)
-        known = list(filter(None, itertools.takewhile(bool, moments)))
-        if len(known) < len(texts):
-            bad_row = max(bad_row, len(known))
-            continue
-        earliest = min(known)
-        readings.append([(moment - earliest).total_seconds() for moment in known])
-    if readings and readings[0] == readings[-1]:
-        return readings[0]
-    problem = "may have the day or the month first" if readings else "is not a date and time"
-    raise InputError(
-        f"{blame(bad_row)} {problem}. Write it like 2025-03-01T14:05:09.250, or as Unix time."
-    )
+def _unread(reading: list[float | None]) -> int:
+    return reading.count(None)
+
+
+def _seconds(texts: list[str], day_first: bool) -> list[float | None]:
+    moments = [_moment(text, day_first) for text in texts]
+    earliest = min(filter(None, moments), default=_NO_DATE)
+    return [(moment - earliest).total_seconds() if moment else None for moment in moments]
+
+
+def rounding_s(times: Sequence[float]) -> float | None:
+    """Return the step to which sorted times were rounded, if it is large enough to matter."""
+    gaps = [after - before for before, after in itertools.pairwise(times) if after > before]
+    if not gaps or min(gaps) < 0.1 * (times[-1] - times[0]) / len(times):
+        return None
+    shortest = min(gaps)
+    step = sum(gaps) / sum(round(gap / shortest) for gap in gaps)
+    # A clock that ticks every 3 s may log 2,999 and 3,001 ms.
+    on_a_step = sum(1 for gap in gaps if abs(gap / step - round(gap / step)) < 0.02)
+    return step if on_a_step >= 0.95 * len(gaps) else None
 
 
 def _moment(text: str, day_first: bool) -> datetime | None:

@@ -1,0 +1,2 @@
+name: questions
+dataset: questions.jsonl

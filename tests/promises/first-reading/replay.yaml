@@ -1,0 +1,2 @@
+name: replay
+arrivals: {process: trace, path: trace.jsonl}
