@@ -127,7 +127,7 @@ class _Handler(socketserver.StreamRequestHandler):
 
 
 class Server(socketserver.ThreadingTCPServer):
-    """`routes` maps a path to a whole response, or to None for a 404."""
+    """`routes` maps a path to a whole response, or to None for a 404. `models` are all it takes."""
 
     daemon_threads = allow_reuse_address = True
     request_queue_size = 2048
@@ -139,6 +139,7 @@ class Server(socketserver.ThreadingTCPServer):
         script_probes=False,
         routes=None,
         context=32768,
+        models=(),
         key=None,
         prefix="",
         address="127.0.0.1",
@@ -148,9 +149,10 @@ class Server(socketserver.ThreadingTCPServer):
         self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
         super().__init__((address, port), _Handler)
         self.script, self._script_probes, self._key = script, script_probes, key
-        self._prefix, self._tls = prefix, tls
-        models = response(200, {"data": [{"id": MODEL, "max_model_len": context}]})
-        self._routes = {"/v1/models": models, **(routes or {})}
+        self._prefix, self._tls, self._models = prefix, tls, models
+        listed = [{"id": name, "max_model_len": context} for name in models or [MODEL]]
+        self._routes = {"/v1/models": response(200, {"data": listed}), **(routes or {})}
+        self.requests = []  # of every kind
         self.calls = []  # the load, without preflight's probes
         self.stopped = threading.Event()
         self._connections = []
@@ -184,6 +186,7 @@ class Server(socketserver.ThreadingTCPServer):
         return connection, peer
 
     def answer(self, call):
+        self.requests.append(call)
         if not call.path.startswith(self._prefix):
             return [response(404)]
         path = call.path.removeprefix(self._prefix)
@@ -195,6 +198,8 @@ class Server(socketserver.ThreadingTCPServer):
             return [response(200, {"count": len(call.text.split())})]
         if not path.endswith("/completions"):
             return [response(404)]
+        if self._models and call.body["model"] not in self._models:
+            return [response(404, {"error": "no such model"})]
         if call.id.startswith("preflight"):
             return self.script(call) if self._script_probes else plain(call, ttft=0)
         self.calls.append(call)

@@ -173,7 +173,7 @@ class VirtualRun:
         )
         workers = VirtualWorkers(server, at_each_step)
         workers.recorder = recorder = Recorder(folder, carry_on(earlier, info) if earlier else info)
-        setups = {c: SetWorkload(TARGET, c.workloads, {}, options.seed, "key") for c in curves}
+        setups = {c: SetWorkload([TARGET], c.workloads, {}, options.seed, "key") for c in curves}
         self.folder, self.info, self.said, began_at = folder, recorder.info, [], workers.now()
         links = workers, DirectAnalysis(), workers, self.said.append
         Sweep(CellRunner(setups, options.max_in_flight, recorder, *links), options).run()

@@ -11,11 +11,12 @@ from locust.env import Environment
 from locust.runners import MasterRunner, WorkerRunner
 
 from locust_llm.hooks.events import LocustHooks
+from locust_llm.hooks.locust_options import take_secrets_out
 from locust_llm.hooks.logs import quieten_libraries
 from locust_llm.hooks.signals import Signals
 from locust_llm.hooks.user import LLMUser
 from locust_llm.master.options import RunOptions
-from locust_llm.server.connection import target_of
+from locust_llm.server.connection import targets_of
 from locust_llm.web.form import Form, field_names
 from locust_llm.web.page import Page
 from locust_llm.worker.worker import Worker
@@ -40,6 +41,7 @@ def _on_init(environment: Environment, **_: Any) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # `locust-llm web` has already said how its own flags are spelt.
     spell_flags({name: command_line_flag(name, "llm-") for name in _OURS} | current_spelling())
+    take_secrets_out(environment)
     gevent.get_hub().loop.update_now()  # or the time that imports took comes off --run-time
     main = gevent.getcurrent()
     signals = Signals([signal.SIGINT], lambda: gevent.kill(main, KeyboardInterrupt))
@@ -52,9 +54,9 @@ def _on_init(environment: Environment, **_: Any) -> None:
     if environment.web_ui and any(issubclass(each, LLMUser) for each in classes.values()):
         spell_flags(field_names())
         form = Form(environment)
-        Page(LocustHooks(environment, signals, form.target_of), form)
+        Page(LocustHooks(environment, signals, form.targets_of), form)
     else:
-        LocustHooks(environment, signals, target_of)
+        LocustHooks(environment, signals, targets_of)
 
 
 events.init_command_line_parser.add_listener(_on_parser)

@@ -44,7 +44,9 @@ class AdviceOptions(Options):
         parse_share, "PCT", "the share of each replica to leave unused", default="20"
     )
     price_per_hour: float | None = _advice(parse_positive, "PRICE", "what one replica costs")
-    replicas: int = _advice(parse_count, "N", "replicas behind the host", default="1")
+    replicas: int = _advice(
+        parse_count, "N", "replicas behind the host, or one for each of several", default="1"
+    )
     hardware: Hardware | None = _advice(
         parse_hardware, "CHIPS", "one replica's chips, like v6e-2x2, for the roofline check"
     )

@@ -25,7 +25,7 @@ def send(name, host, transport, timeout_s=20, times=1, pause_s=0, endpoint="chat
     rows = []
     for _ in range(times):
         pool.send(exchange := Exchange(request, name))
-        row = exchange.measurement(pool.target.api_key)
+        row = exchange.measurement()
         more = {"tpot_ms": row.tpot_ms, "text": exchange.reply.text[:100]}
         rows.append(msgspec.structs.asdict(row) | more | {"gaps": exchange.reply.gaps.total()})
         gevent.sleep(pause_s)

@@ -24,7 +24,7 @@ def stream(frame_of, ending, limit=20, opening=()):
     for frame in (*ending, "[DONE]"):
         reply.feed(sse(frame), 1.48)
     reply.end(1.48, clean=True)
-    return exchange.measurement("")
+    return exchange.measurement()
 
 
 def words(number):

@@ -39,7 +39,7 @@ def launch(command, log, **options):
     (variant,) = variants(command, None)
     url = variant.url if "--port" in variant.argv else f"http://127.0.0.1:{free_port()}"
     options = {"timeout_s": 90, "on_wait": lambda *_: None, "grace_s": 0.2, **options}
-    return launched(variant, Target(host=url, timeout_s=1, api_key_env="OWN"), log, **options)
+    return launched(variant, [Target(host=url, timeout_s=1, api_key_env="OWN")], log, **options)
 
 
 def pids(log):
@@ -161,7 +161,7 @@ def test_the_server_ends_even_if_its_gevent_launcher_is_killed(tmp_path):
         "from locust_llm.server.launch.variants import variants\n"
         "(variant,), log = variants(sys.argv[1], None), pathlib.Path('log')\n"
         "target = Target(host=variant.url, timeout_s=1, api_key_env='')\n"
-        "with launched(variant, target, log, timeout_s=90, on_wait=print, grace_s=0.2):\n"
+        "with launched(variant, [target], log, timeout_s=90, on_wait=print, grace_s=0.2):\n"
         "    os.kill(os.getpid(), 9)\n"
     )
     command = [sys.executable, "-c", script, stubborn("--port", free_port())]

@@ -9,7 +9,7 @@ from runs import cells, sweep
 from scripted import Server, plain, response
 
 from locust_llm.master.options import RunOptions
-from locust_llm.server.connection import target_of
+from locust_llm.server.connection import targets_of
 from locust_llm_core.errors import InputError
 
 TWO_MODELS = {"/v1/models": response(200, {"data": [{"id": "gemma"}, {"id": "qwen"}]})}
@@ -31,7 +31,11 @@ def test_an_unreachable_server(tmp_path):
     ("habits", "flags", "words"),
     [
         ({"key": "right"}, (), ("refused the API key", "OPENAI_API_KEY")),
-        ({"routes": TWO_MODELS}, ("--model", "gema"), ("Did you mean gemma?", "gemma, qwen")),
+        (
+            {"models": ["gemma", "qwen"]},
+            ("--model", "gema"),
+            ("Did you mean gemma?", "gemma, qwen"),
+        ),
         ({"routes": TWO_MODELS}, (), ("gemma, qwen", "--model")),
         ({"routes": {"/v1/models": None}}, (), ("--model",)),
         ({"context": 65}, (), ("66 tokens", "context is 65")),
@@ -105,7 +109,7 @@ def test_words_of_several_tokens_are_left_out_of_prompts(tmp_path):
         ({"transport": "curl"}, "--transport"),
         ({"host": "ftp://x"}, "--host"),
         ({"host": "http://x:99999"}, "--host"),
-        ({"host": "http://me:sk-key@x"}, "no user, password or query"),
+        ({"host": "http://me:sk-key@x"}, "no user or password"),
         ({"api_key_env": "sk-key"}, "not the key"),
         ({"ca_file": __file__}, "no certificate"),
         ({"replicas": "0"}, "--replicas"),
@@ -118,7 +122,7 @@ def test_words_of_several_tokens_are_left_out_of_prompts(tmp_path):
 )
 def test_a_bad_value_names_its_flag(options, message):
     with pytest.raises(InputError, match=message) as raised:
-        target_of(RunOptions.parse({"host": "localhost:8000", **options}))
+        targets_of(RunOptions.parse({"host": "localhost:8000", **options}))
     assert "sk-key" not in str(raised.value)
 
 

@@ -53,7 +53,7 @@ def test_a_sweep_ends_by_itself(tmp_path):
 
 
 def test_a_failed_preflight_exits_2_and_spells_flags_as_locust_does(tmp_path):
-    with Server() as server:
+    with Server(models=["scripted"]) as server:
         done = run(*locust(builtin("generation"), server, tmp_path, "--llm-model", "other"))
     assert (done.returncode, server.calls) == (2, [])
     assert "--llm-model: " in done.stderr

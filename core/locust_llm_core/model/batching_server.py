@@ -33,7 +33,7 @@ class BatchingServer:
         self._step_s = self._step_ends_at = 0.0
         self._arrived_in_step = False
         self._gaps: Counter[int] = Counter()
-        self._counts = dict.fromkeys(set(COUNTERS) - {"late_s"}, 0.0)
+        self._counts = dict.fromkeys(set(COUNTERS) - {"late_s", "dequeued"}, 0.0)
 
     def submit(self, job: Job) -> None:
         self._scheduler.waiting.append(job)
@@ -120,6 +120,8 @@ class BatchingServer:
 
     def _count_steps(self, step: Step, count: int, step_s: float) -> None:
         self._counts["output_tokens"] += step.generated * count
+        self._counts["steps"] += count
+        self._counts["step_tokens"] += step.tokens * count
         if later_tokens := step.generated - len(step.first_tokens):
             self._gaps[bucket_of(step_s)] += later_tokens * count
         if self._on_steps:

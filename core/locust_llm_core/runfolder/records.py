@@ -7,6 +7,8 @@ import msgspec
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.runfolder.keys import Axis, CellKey, CurveKey, load_on
+from locust_llm_core.runfolder.server_samples import first_server_row
+from locust_llm_core.server_kinds import SERVER_KINDS, UNKNOWN, ServerKind, kind_started_by
 
 FORMAT_VERSION = 1
 STOPPED = "Stopped: "  # opens the note on why a run stopped
@@ -53,12 +55,30 @@ class CellRecord(msgspec.Struct, kw_only=True):
 
 
 class ServerRecord(msgspec.Struct, kw_only=True):
-    host: str = ""
+    host: str = ""  # several are joined by commas
+    kind: str = UNKNOWN.name
     model: str = ""
     version: str | None = None
     context_tokens: int | None = None
     simulated: bool = False
     time_scale: float = 1.0  # a simulator's clock runs this many times faster than real time
+    # Its limits, where it or its command tells them.
+    max_num_seqs: int | None = None  # requests in a step
+    max_num_active_seqs: int | None = None  # a lower bound on the same, where it has both
+    max_num_batched_tokens: int | None = None  # tokens in a step
+    max_num_queued: int | None = None  # requests past which it refuses more
+    kv_cache_tokens: int | None = None
+    block_size: int | None = None  # of the KV cache, in tokens
+    padding_gap: int | None = None
+    data_parallel_size: int | None = None  # engines, each of which has these limits in vLLM
+
+    @property
+    def known_kind(self) -> ServerKind:
+        return SERVER_KINDS.get(self.kind, UNKNOWN)
+
+
+_SERVER_KEYS = ServerRecord.__struct_fields__
+SERVER_LIMITS = _SERVER_KEYS[_SERVER_KEYS.index("max_num_seqs") :]
 
 
 class RunInfo(msgspec.Struct, kw_only=True):
@@ -102,7 +122,20 @@ def read_run_info(folder: Path) -> RunInfo:
         raise InputError(f"{path} cannot be read: {error}. Restore it from a copy.") from None
     if "resumable" not in fields:
         _fill_in_later_keys(info)
+    if "kind" not in fields.get("server", {}):
+        info.server.kind = _infer_kind(info, first_server_row(folder))
     return info
+
+
+def _infer_kind(info: RunInfo, sample: dict[str, str]) -> str:
+    """Name the server of the first release, which read only vLLM's and llama.cpp's metrics."""
+    if info.server.simulated or sample.get("kv_usage"):
+        return "vllm"
+    if sample.get("running"):
+        return "llama.cpp"
+    launched = kind_started_by(str(info.options.get("launch", "")).split())
+    # Of the known kinds, only vLLM has the /version that was asked.
+    return "vllm" if launched is UNKNOWN and info.server.version else launched.name
 
 
 def _fill_in_later_keys(info: RunInfo) -> None:

@@ -1,5 +1,6 @@
 """server.csv: each replica's own metrics, about once a second."""
 
+import csv
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -19,6 +20,7 @@ class ServerSample(msgspec.Struct, kw_only=True):
     running: float | None = None
     waiting: float | None = None
     kv_usage: float | None = None  # 0 to 1
+    waiting_for_capacity: float | None = None  # not for a LoRA slot or a transfer of KV cache
     # The rest count up from the server's start.
     input_tokens: float | None = None
     output_tokens: float | None = None
@@ -28,11 +30,22 @@ class ServerSample(msgspec.Struct, kw_only=True):
     queue_s: float | None = None  # this and the next are summed over the finished requests
     prefill_s: float | None = None
     late_s: float | None = None  # a simulator's own delay
+    dequeued: float | None = None  # the requests in queue_s, where they are not the finished ones
+    steps: float | None = None  # of the engine
+    step_tokens: float | None = None  # computed in them, input and output
 
 
 COLUMNS = ServerSample.__struct_fields__
 GAUGES = COLUMNS[COLUMNS.index("running") : COLUMNS.index("input_tokens")]
 COUNTERS = COLUMNS[COLUMNS.index("input_tokens") :]
+
+
+def first_server_row(folder: Path) -> dict[str, str]:
+    try:
+        with (folder / SERVER_FILE).open(encoding="utf-8-sig", newline="") as file:
+            return next(csv.DictReader(file), {})
+    except (OSError, UnicodeError, csv.Error):
+        return {}
 
 
 def append_server_samples(folder: Path, samples: Iterable[ServerSample]) -> None:

@@ -4,7 +4,13 @@ from collections.abc import Generator
 
 from locust_llm_core.workload.arrivals import Arrival
 from locust_llm_core.workload.conversations import Conversation, Conversations
-from locust_llm_core.workload.prompts import Calibration, Filler, request_body, user_message
+from locust_llm_core.workload.prompts import (
+    LEAD_WORD,
+    Calibration,
+    Filler,
+    request_body,
+    user_message,
+)
 from locust_llm_core.workload.request import Request
 from locust_llm_core.workload.workload import TURN_TEMPLATE_TOKENS, Message, Workload
 
@@ -62,6 +68,9 @@ class RequestGenerator:
                 think_s=turn.think_s,
                 needs_text=index + 1 < len(drawn.turns),
             )
+            if not reply.strip():  # it was all reasoning, and templates refuse an empty turn
+                words = turn.output_tokens if part.synthetic else None
+                reply = LEAD_WORD + self._filler.unique((words or 1) - 1)
             history = [*history, {"role": "assistant", "content": reply}]
             if turn.new_tokens:
                 known_tokens += turn.new_tokens + (turn.output_tokens or 0) + TURN_TEMPLATE_TOKENS

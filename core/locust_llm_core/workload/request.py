@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from locust_llm_core.flags import with_flags
+from locust_llm_core.flags import flag, with_flags
 from locust_llm_core.workload import forms
 from locust_llm_core.workload.fields import Field
 
@@ -34,8 +34,9 @@ OWNED_BODY_FIELDS = {
     **dict.fromkeys(("messages", "prompt"), "Use system_prompt or dataset."),
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "min_tokens"), "Use output_tokens."),
 }
-_OWNED_HEADERS = re.compile(
-    r"accept(-encoding)?|connection|content-(encoding|length|type)|expect|host"
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+CLIENT_HEADERS = re.compile(  # which only the client may set
+    r"accept-encoding|connection|content-(encoding|length|type)|expect"
     r"|te|transfer-encoding|upgrade|x-request-id"
 )
 _DEEPEST_BODY = 32
@@ -92,13 +93,14 @@ def parse_headers(field: Field) -> dict[str, str]:
     """Return the headers by name. No error shows a value, which may be a secret."""
     headers: dict[str, str] = {}
     for name, child in field.pairs().items():
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        if not HEADER_NAME.fullmatch(name):
             raise child.error("is not a header's name. Use letters, digits and hyphens.")
         if name.lower() == "authorization":
             raise child.error(
-                "locust-llm sets this header. Remove it. The key comes from OPENAI_API_KEY."
+                "locust-llm sets this header. Remove it. The key comes from OPENAI_API_KEY, and "
+                f"other credentials from {flag('header')}."
             )
-        if _OWNED_HEADERS.fullmatch(name.lower()):
+        if CLIENT_HEADERS.fullmatch(name.lower()) or name.lower() in ("accept", "host"):
             raise child.error("locust-llm sets this header. Remove it.")
         if name.lower() in map(str.lower, headers):
             raise child.error("is set twice, as letter case does not count. Keep one.")

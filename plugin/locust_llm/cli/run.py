@@ -2,6 +2,8 @@
 
 import argparse
 import gc
+import re
+import sys
 
 from locust_llm.master.options import RunCommandOptions
 from locust_llm_core.errors import InputError
@@ -20,6 +22,11 @@ def main(arguments: argparse.Namespace) -> int:
     for name, value in vars(arguments).items():
         if isinstance(value, str) and not value.strip():  # as from an unset shell variable
             raise InputError(f"{flag(name)} is empty. Give a value, or leave it out.")
+    if sum(bool(re.match(r"-H|--host(=|$)", word)) for word in sys.argv) > 1:
+        print(
+            f"Only the last {flag('host')} gets load. To share it, give {flag('hosts')} URL,URL.",
+            file=sys.stderr,
+        )
     gc.disable()  # imports make no garbage, and looking for it takes a fifth of their time
     import locust  # noqa: F401  # first, as it patches ssl
 

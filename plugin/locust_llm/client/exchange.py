@@ -1,5 +1,6 @@
 """One request and its reply, from when it is due until it is a Measurement."""
 
+from locust_llm.access.secrets import SECRETS
 from locust_llm.client import clock
 from locust_llm.client.counts import count_output
 from locust_llm.client.decoder import ReplyDecoder
@@ -23,6 +24,7 @@ class Exchange:
         self.sent_at: float | None = None
         self.ended_at: float | None = None
         self.connect_s = 0.0
+        self.replica = ""  # where it must go, or went, if there are several hosts
         self.errno: int | None = None  # of a connection that failed
         self.resent = self.mistimed = self.kernel_stamped = False
 
@@ -37,7 +39,7 @@ class Exchange:
         if lag_s > _LAG_THAT_MATTERS_S:
             self.reply.forget_times(frames - 1)
 
-    def measurement(self, api_key: str, clock_offset_s: float = 0.0) -> Measurement:
+    def measurement(self, clock_offset_s: float = 0.0) -> Measurement:
         request, reply = self.request, self.reply
         ended_at = self.ended_at or clock.now()
         sent_at = self.sent_at or ended_at
@@ -50,6 +52,7 @@ class Exchange:
             request_id=self.request_id,
             profile=request.profile,
             turn=request.turn,
+            replica=self.replica,
             sent_at=round(sent_at + clock_offset_s, 6),
             wait_ms=round((sent_at - self.due_at) * 1e3, 3),
             connect_ms=round(self.connect_s * 1e3, 3),
@@ -58,9 +61,9 @@ class Exchange:
             e2e_ms=None if reply.failure else since_sent_ms(reply.finished_at),
             open_ms=since_sent_ms(ended_at) or 0.0,
             status=status,
-            error=safe_message(error, api_key),
+            error=safe_message(error),
             http_status=reply.http_status,
-            finish_reason=safe_message(reply.finish_reason, api_key),
+            finish_reason=safe_message(reply.finish_reason),
             frames=reply.frames,
             untimed_frames=reply.untimed_frames,
             asked_input_tokens=request.asked_input_tokens,
@@ -87,6 +90,6 @@ class Exchange:
         return self.request.asked_input_tokens or len(str(prompt)) // _CHARACTERS_PER_TOKEN
 
 
-def safe_message(text: str, api_key: str) -> str:
-    """Short, on one line, and without the key, which some servers echo."""
-    return one_line((text.replace(api_key, "***") if api_key else text)[:_MESSAGE_LIMIT])
+def safe_message(text: str) -> str:
+    """Return it short, on one line, and without the secrets, which some servers echo."""
+    return one_line(SECRETS.hide(text)[:_MESSAGE_LIMIT]) if text else ""

@@ -16,7 +16,6 @@ from locust_llm.client.stamped_socket import StampedSocket
 from locust_llm.client.target import Target, address_of, tls_context
 from locust_llm.client.transport import LINGER_S, UnansweredError
 from locust_llm_core.version import VERSION
-from locust_llm_core.workload.kinds import KINDS
 
 _HEADER_LIMIT_BYTES = 128 * 1024
 _READ, _WRITE = 1, 2
@@ -32,8 +31,8 @@ class FastConnection:
             "content-type": "application/json",
             "accept-encoding": "identity",
         }
-        if key := target.api_key:
-            self._headers["authorization"] = f"Bearer {key}"
+        self._headers |= target.credentials()
+        self._paths = target.request_paths()
         self._socket: StampedSocket | None = None
         self._watchers: list[Any] = []
         self._reading: _Response | None = None
@@ -87,10 +86,12 @@ class FastConnection:
     def _encode(self, exchange: Exchange) -> bytes:
         request = exchange.request
         body = msgspec.json.encode(self._target.body(request))
+        if self._target.api_key_in_file:
+            self._headers |= self._target.credentials()
         headers = self._headers | {name.lower(): text for name, text in request.headers.items()}
         headers |= {"x-request-id": exchange.request_id, "content-length": str(len(body))}
         fields = "".join([f"{name}: {text}\r\n" for name, text in headers.items()])
-        path = f"{self._address.prefix}/v1{KINDS[request.endpoint].path}"
+        path = self._paths[request.endpoint]
         return f"POST {path} HTTP/1.1\r\n{fields}\r\n".encode() + body
 
     def _write(self) -> None:

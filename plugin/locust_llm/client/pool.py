@@ -5,20 +5,24 @@ from collections.abc import Callable
 import gevent
 
 from locust_llm.client import clock
+from locust_llm.client.balancer import Balancer
 from locust_llm.client.exchange import Exchange
 from locust_llm.client.fast import FastConnection
 from locust_llm.client.lag import LagMonitor
 from locust_llm.client.target import Target
 from locust_llm.client.transport import Connection, UnansweredError
+from locust_llm_core.flags import flag
 
 # A close that comes later than this is the server's answer, not a race with its keep-alive timer.
 _CLOSING_RACE_S = 1.0
 
 
 class Pool:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, *others: Target) -> None:
         self.target, self.lag = target, LagMonitor()
-        self._idle: list[Connection] = []
+        self._targets = {each.replica: each for each in (target, *others)}
+        self._idle: dict[str, list[Connection]] = {replica: [] for replica in self._targets}
+        self.balancer = Balancer(list(self._targets)) if others else None
         self._connection_type: Callable[[Target, LagMonitor], Connection] = FastConnection
         if target.transport == "openai":
             from locust_llm.client.sdk import SdkConnection  # slow to import
@@ -27,9 +31,20 @@ class Pool:
 
     def send(self, exchange: Exchange) -> None:
         """Block until the exchange has a status. Being killed makes that `cancelled`."""
-        connection = (
-            self._idle.pop() if self._idle else self._connection_type(self.target, self.lag)
-        )
+        if self.balancer is None:
+            self._send(exchange, self.target)
+            return
+        exchange.replica = self.balancer.begin(exchange.replica)
+        try:
+            self._send(exchange, self._targets[exchange.replica])
+        finally:
+            failure = exchange.reply.failure
+            failed = failure is not None and failure[0] != "cancelled"
+            self.balancer.end(exchange.replica, failed=failed)
+
+    def _send(self, exchange: Exchange, target: Target) -> None:
+        idle = self._idle[target.replica]
+        connection = idle.pop() if idle else self._connection_type(target, self.lag)
         deadline = gevent.Timeout(self.target.timeout_s)
         try:
             with deadline:
@@ -43,15 +58,18 @@ class Pool:
             if error is not deadline:
                 exchange.reply.fail("cancelled", "")
                 raise
-            exchange.reply.fail("timeout", f"no end within {self.target.timeout_s:g} s (--timeout)")
+            exchange.reply.fail(
+                "timeout", f"no end within {target.timeout_s:g} s ({flag('timeout')})"
+            )
         finally:
             exchange.ended_at = exchange.ended_at or clock.now()
-        self._idle.append(connection)
+        idle.append(connection)
 
     def close(self) -> None:
         self.lag.close()
-        while self._idle:
-            self._idle.pop().close()
+        for idle in self._idle.values():
+            while idle:
+                idle.pop().close()
 
 
 def _perform(connection: Connection, exchange: Exchange) -> None:

@@ -1,7 +1,6 @@
 """The openai SDK, as the transport that goes through proxies."""
 
 import contextlib
-from collections.abc import Callable
 from typing import Any
 
 import gevent
@@ -13,35 +12,10 @@ from locust_llm.client.exchange import Exchange
 from locust_llm.client.lag import LagMonitor
 from locust_llm.client.target import Target, address_of, tls_context
 from locust_llm.client.transport import LINGER_S, UnansweredError, causes
+from locust_llm_core.version import VERSION
 from locust_llm_core.workload.kinds import KINDS
 
-_NO_KEY = "none"  # the SDK insists on one
-
-
-def sdk_client(
-    target: Target, timeout_s: float | None, hooks: dict[str, Callable[..., None]] | None = None
-) -> openai.OpenAI:
-    http = httpx2.Client(
-        # Loading the authorities takes long, and plain HTTP never consults them.
-        verify=tls_context(target.ca_pem) if address_of(target.host).tls else False,
-        proxy=target.proxy,
-        trust_env=False,  # so that preflight and the load cannot choose different proxies
-        event_hooks={"request": [_drop_placeholder_key]},
-    )
-    for event, hook in (hooks or {}).items():
-        http.event_hooks[event].append(hook)
-    return openai.OpenAI(
-        base_url=f"{target.host}/v1",
-        api_key=target.api_key or _NO_KEY,
-        max_retries=0,
-        timeout=timeout_s,
-        http_client=http,
-    )
-
-
-def _drop_placeholder_key(request: httpx2.Request) -> None:
-    if request.headers.get("authorization") == f"Bearer {_NO_KEY}":
-        del request.headers["authorization"]
+_SDK_HEADERS_KEPT = ("content-length", "content-type")
 
 
 class _ReplyReadError(openai.OpenAIError):
@@ -59,17 +33,14 @@ class SdkConnection:
         self._connecting_since: float | None = None
 
     def perform(self, exchange: Exchange) -> None:
-        hooks: dict[str, Callable[..., None]] = {"request": self._watch, "response": self._read}
-        self._client = self._client or sdk_client(self._target, None, hooks)
+        self._client = self._client or self._open()
         self._exchange, self._reused = exchange, True
         request = exchange.request
-        headers = {"Accept-Encoding": "identity", "X-Request-Id": exchange.request_id}
         try:
             self._client.post(
                 KINDS[request.endpoint].path,
                 cast_to=httpx2.Response,
                 body=self._target.body(request),
-                options={"headers": request.headers | headers},
             )
         except _ReplyReadError:
             pass
@@ -88,7 +59,36 @@ class SdkConnection:
             self._client.close()
         self._client = None
 
-    def _watch(self, request: httpx2.Request) -> None:
+    def _open(self) -> openai.OpenAI:
+        target = self._target
+        http = httpx2.Client(
+            # Loading the authorities takes long, and plain HTTP never consults them.
+            verify=tls_context(target.ca_pem) if address_of(target.host).tls else False,
+            proxy=target.proxy,
+            trust_env=False,  # so that preflight and the load cannot choose different proxies
+            event_hooks={"request": [self._address], "response": [self._read]},
+        )
+        return openai.OpenAI(
+            base_url=target.host.partition("?")[0],
+            api_key="none",  # it insists on one
+            max_retries=0,
+            timeout=None,
+            http_client=http,
+        )
+
+    def _address(self, request: httpx2.Request) -> None:
+        """Set the URL and every header. The SDK adds some from OPENAI_ variables, for any host."""
+        target, own = self._target, self._exchange.request
+        request.url = httpx2.URL(target.url(target.api_path + KINDS[own.endpoint].path))
+        request.headers = httpx2.Headers(
+            {name: request.headers[name] for name in _SDK_HEADERS_KEPT}
+        )
+        request.headers["host"] = address_of(target.host).authority
+        request.headers["user-agent"] = f"locust-llm/{VERSION}"
+        request.headers["accept-encoding"] = "identity"
+        request.headers["x-request-id"] = self._exchange.request_id
+        request.headers.update(own.headers)
+        request.headers.update(target.credentials())
         request.extensions["trace"] = self._trace
 
     def _trace(self, step: str, details: dict[str, Any]) -> None:

@@ -21,6 +21,7 @@ from locust_llm.master.options import RunOptions
 from locust_llm.master.plan import plan_curves
 from locust_llm.master.recorder import refuse_used_folder
 from locust_llm.master.run import Run, RunSpec
+from locust_llm.server.options import without_secrets
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
 from locust_llm_core.runfolder.records import names_its_plan
@@ -32,10 +33,13 @@ class LocustHooks:
     """Lives on a master, or in a single process."""
 
     def __init__(
-        self, environment: Environment, signals: Signals, target_of: Callable[[RunOptions], Target]
+        self,
+        environment: Environment,
+        signals: Signals,
+        targets_of: Callable[[RunOptions], list[Target]],
     ) -> None:
-        """`target_of` may refuse options, or withhold the key, as the web form does."""
-        self._target_of = target_of
+        """`targets_of` may refuse options, or withhold secrets, as the web form does."""
+        self._targets_of = targets_of
         assert environment.runner and environment.parsed_options
         self.environment, self._signals = environment, signals
         self._runner, self._options = environment.runner, environment.parsed_options
@@ -71,10 +75,12 @@ class LocustHooks:
 
     def _spec(self, classes: list[type[LLMUser]]) -> RunSpec:
         given = RunOptions.given(self._options, "llm_")
-        if host := self.environment.host or classes[0].host:
+        if host := self.environment.host or ("hosts" not in given and classes[0].host):
             given["host"] = host.strip()
+        if not self.environment.web_ui:  # a listener of the locustfile's may have set the host
+            given = without_secrets(given)
         options = RunOptions.parse(given)
-        target = self._target_of(options)
+        targets = self._targets_of(options)
         if self._options.headless:
             refuse_used_folder(options.out)
         users, run_time_s = self._runner.target_user_count or 1, self._options.run_time
@@ -90,11 +96,13 @@ class LocustHooks:
         command = ["locust", "-f", self._options.locustfile, "--headless", "-u", str(users)]
         if run_time_s:
             command += ["-t", f"{run_time_s}s"]
+        if options.host:
+            given["host"] = options.host
         return RunSpec(
             options=options,
-            target=target,
+            targets=targets,
             curves=curves,
-            command=command + RunOptions.repeating_flags(given | {"host": options.host}, "llm-"),
+            command=command + RunOptions.repeating_flags(given, "llm-"),
             resumable=names_its_plan(given),
             manual=manual,
             run_time_s=run_time_s,

@@ -20,9 +20,10 @@ from locust_llm.master.plan import plan_curves
 from locust_llm.master.recorder import folder_name, refuse_used_folder, unused_folder
 from locust_llm.master.resume import earlier_run, resumed_curves, resumed_options
 from locust_llm.master.run import Run, RunSpec, report
-from locust_llm.server.connection import target_of
+from locust_llm.server.connection import targets_of
 from locust_llm.server.launch.launcher import launched
 from locust_llm.server.launch.variants import Variant, redacted, variants
+from locust_llm.server.options import without_secrets
 from locust_llm_core.errors import InputError, RunError
 
 _SAY_EVERY_S = 30  # that a launch is still going on, where there is no terminal
@@ -37,6 +38,7 @@ class _Planned:
 
 def run_variants(given: dict[str, str], *, resume: bool) -> int:
     """Carry out the command, and return its exit code."""
+    given = without_secrets(given)
     if resume and "out" not in given:
         raise InputError("--resume needs --out, the folder of the run to carry on.")
     if "launch" not in given and given.keys() & {"vary", "launch_timeout"}:
@@ -57,7 +59,9 @@ def run_variants(given: dict[str, str], *, resume: bool) -> int:
 
 
 def _settings_of(variant: Variant, given: dict[str, str], folder: Path) -> dict[str, str]:
-    own = {"host": given.get("host", variant.url), "out": str(folder)}
+    own = {"out": str(folder)}
+    if "hosts" not in given:
+        own["host"] = given.get("host", variant.url)
     if variant.name:
         own["out"] = str(folder / folder_name(variant.name))
         own["label"] = f"{given.get('label', '')} {variant.name}".strip()
@@ -82,7 +86,8 @@ def _plan(
     users = [described(ProfileUser)]
     spec = RunSpec(
         options=options,
-        target=target_of(options),
+        targets=targets_of(options),
+        launched=variant,
         curves=resumed_curves(options, users, earlier) if earlier else plan_curves(options, users),
         command=["locust-llm", "run", *RunCommandOptions.repeating_flags(shown)],
         earlier=earlier,
@@ -175,7 +180,7 @@ class _Runs:
         terminal.say(f"Launching {server_name}. Its log: {log}")
         limit_s = planned.options.launch_timeout
         try:
-            with launched(variant, spec.target, log, timeout_s=limit_s, on_wait=on_wait) as server:
+            with launched(variant, spec.targets, log, timeout_s=limit_s, on_wait=on_wait) as server:
                 terminal.show_status("")
                 yield dataclasses.replace(spec, exit_message=server.exit_message)
         finally:

@@ -14,6 +14,7 @@ from gevent import subprocess
 from locust.env import Environment
 from locust.exception import RPCError
 
+from locust_llm.access.secrets import SECRETS
 from locust_llm.client import clock
 from locust_llm.hooks.logs import quieten_libraries
 from locust_llm.hooks.user import ProfileUser
@@ -105,5 +106,6 @@ def _start_worker(host: str, port: int) -> Any:
     return subprocess.Popen(
         [*command, "--master-host", address, "--master-port", str(port)],
         stdin=subprocess.PIPE,
+        env=SECRETS.for_child(),
         **posix,
     )

@@ -38,7 +38,7 @@ class Reply:
             raise RuntimeError("Call reply.failure() inside `with self.chat(...) as reply:`.")
         if self.measurement.status == "ok":
             self.measurement.status = "rejected"
-            self.measurement.error = safe_message(str(message), self._load.setup.target.api_key)
+            self.measurement.error = safe_message(str(message))
 
     def __enter__(self) -> Self:
         self._entered = True
@@ -77,6 +77,7 @@ class LLMUser(User):
         if environment not in WORKERS:
             raise RuntimeError("An LLMUser runs under the `locust` command or `locust-llm`.")
         self.__worker = WORKERS[environment]
+        self.__replica = ""  # of its own tasks' last request
         self.__failures = 0
         self.__due_at = 0.0
         self.__waits = type(self).wait_time is not User.wait_time
@@ -118,7 +119,10 @@ class LLMUser(User):
             needs_text=True,
         )
         load = self.__take_turn()
-        exchange = load.send(request, None, self.__pause_s(load))
+        is_later_turn = any(each.get("role") == "assistant" for each in body.get("messages", ()))
+        replica = self.__replica if is_later_turn else ""
+        exchange = load.send(request, None, self.__pause_s(load), replica)
+        self.__replica = exchange.replica
         self.__failures = self.__failures + 1 if exchange.reply.failure else 0
         return Reply(load, exchange)
 

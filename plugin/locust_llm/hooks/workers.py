@@ -11,6 +11,7 @@ from locust.env import Environment
 from locust.runners import STATE_MISSING, STATE_RUNNING, MasterRunner
 from msgspec.structs import replace
 
+from locust_llm.access.secrets import SECRETS
 from locust_llm.client import clock
 from locust_llm.client.target import Target
 from locust_llm.hooks.user import LLMUser
@@ -97,20 +98,20 @@ class Workers:
     def sync(self, setup: SetWorkload, connections: int) -> list[str]:
         if not self.members:  # a new run, perhaps hours after the last
             self._epoch_s = time.time() - clock.now()
-        target = setup.target
+        targets = setup.targets
         best: dict[str, tuple[float, float, dict[str, Any]]] = {}
         refusals = []
         for _ in range(_CLOCK_ROUNDS):
             self._number += 1
             self._hellos, asked, sent_at = {}, self.present(), self.now()
-            hello = {"number": self._number, "key_variable": target.api_key_env}
+            hello = {"number": self._number, "key_variable": targets[0].api_key_env}
             for _ in range(int(_ANSWER_S)):  # a worker that has just come may not listen yet
                 for node in (asked & self.present()) - self._hellos.keys():
                     self._runner.send_message(protocol.HELLO, hello, node)
                 self._await(asked, lambda node: node in self._hellos, 1.0)
             for node in asked & self.present():
                 heard_at, reply = self._hellos.get(node, (0.0, {}))
-                if objection := self._objection(reply, target):
+                if objection := self._objection(reply, targets):
                     refusals.append(self._refuse(node, objection))
                 elif node not in best or heard_at - sent_at < best[node][0]:
                     offset_s = (sent_at + heard_at) / 2 - reply["clock"]
@@ -205,7 +206,7 @@ class Workers:
         while clock.now() < give_up_at and not all(map(answered, nodes & self.present())):
             gevent.sleep(0.002)
 
-    def _objection(self, reply: dict[str, Any], target: Target) -> str:
+    def _objection(self, reply: dict[str, Any], targets: list[Target]) -> str:
         if not reply:
             return "does not answer as locust-llm. Start it with `locust-llm worker`"
         if reply.get("version") != VERSION:
@@ -213,8 +214,12 @@ class Workers:
             return f"runs locust-llm {theirs} and the master {VERSION}. Install the same on both"
         if lacking := self._environment.user_classes_by_name.keys() - set(reply["user_classes"]):
             return f"has no user class {min(lacking)}. Start it with the master's locustfile"
-        if target.api_key and not reply["has_key"]:
-            return f"has no key, and keys are never sent to workers. Set {target.api_key_env} there"
+        variable = targets[0].api_key_env
+        if SECRETS.key_in_variable(variable) and not reply["has_key"]:
+            return f"has no key, and keys are never sent to workers. Set {variable} there"
+        needs = {name: how for target in targets for name, how in target.needs().items()}
+        if unmet := [how for name, how in needs.items() if name not in reply.get("secrets", ())]:
+            return f"lacks secrets, which are never sent to workers. Give it {'; '.join(unmet)}"
         return ""
 
     def _refuse(self, node: str, objection: str) -> str:

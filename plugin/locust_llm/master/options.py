@@ -141,6 +141,7 @@ class RunOptions(AdviceOptions, LoadOptions, ServerOptions):
 
     def check(self) -> None:
         super().check()
+        self.check_server()
         if self.model_config:
             find_model(self.model_config, flag("model_config"))
         self.check_hardware()
@@ -149,7 +150,9 @@ class RunOptions(AdviceOptions, LoadOptions, ServerOptions):
     def saved(self) -> dict[str, str]:
         """The texts for run.json, with whole paths, so that any folder can resume or report it."""
         saved = {name: text for name, text in self.typed.items() if name != "out"}
-        saved["host"] = self.host
+        saved["hosts" if self.hosts else "host"] = ",".join(self.urls)
+        if len(self.urls) > 1:
+            saved.setdefault("replicas", str(len(self.urls)))
         if self.profile:
             saved["profile"] = ",".join(map(whole_path, self.profile))
         paths = [name for name in saved if self.declared()[name].is_path]

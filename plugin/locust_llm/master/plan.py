@@ -18,6 +18,7 @@ from locust_llm_core.runfolder.keys import (
     Users,
 )
 from locust_llm_core.runfolder.records import CellRecord
+from locust_llm_core.server_kinds import ServerKind
 from locust_llm_core.workload.files.loading import load_workload
 from locust_llm_core.workload.profile import Profile
 from locust_llm_core.workload.workload import Workload
@@ -139,7 +140,9 @@ def _loads(
     return () if options.users == "auto" else tuple(map(Users, options.users or default_users))
 
 
-def within_context(curves: list[CurveSpec], limit: int | None) -> tuple[list[CurveSpec], list[str]]:
+def within_context(
+    curves: list[CurveSpec], limit: int | None, kind: ServerKind
+) -> tuple[list[CurveSpec], list[str]]:
     """Return the curves that fit, and a note on each length that does not."""
     kept, notes = [], []
     for name in dict.fromkeys(curve.name for curve in curves):
@@ -148,7 +151,7 @@ def within_context(curves: list[CurveSpec], limit: int | None) -> tuple[list[Cur
             raise InputError(
                 f"{next(iter(excesses.values()))}, and servers cut the output without a word. "
                 f"Lower {flag('input_tokens')} or {flag('output_tokens')}, or raise the server's "
-                "--max-model-len."
+                f"{kind.flag_for('context_tokens') or 'context'}."
             )
         kept += [curve for curve, excess in excesses.items() if not excess]
         notes += [

@@ -4,9 +4,11 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from locust_llm.master.options import DEFAULT_USERS, RunCommandOptions
 from locust_llm.master.plan import CurveSpec, UserClass, plan_curves
-from locust_llm.server.launch.variants import redacted
+from locust_llm.server.launch.variants import is_saved_as
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
 from locust_llm_core.options import whole_path
@@ -18,7 +20,7 @@ from locust_llm_core.workload.workload import Workload
 def earlier_run(given: Mapping[str, str]) -> RunInfo | None:
     """Return the run in --out. None lets one command start a run or carry it on, as a pod needs."""
     folder = Path(given["out"]).expanduser()
-    if "host" in given and not (folder / RUN_FILE).exists():
+    if given.keys() & {"host", "hosts"} and not (folder / RUN_FILE).exists():
         return None
     return read_run_info(folder)
 
@@ -32,6 +34,13 @@ def resumed_options(given: Mapping[str, str], earlier: RunInfo) -> RunCommandOpt
     _check_launch(given, saved, folder)
     if given.keys() & {"processes", "expect_workers"}:
         saved = {k: v for k, v in saved.items() if k not in ("processes", "expect_workers")}
+    if given.keys() & {"api_key_env", "api_key_file"}:
+        saved = {k: v for k, v in saved.items() if k not in ("api_key_env", "api_key_file")}
+    if "header" in given and "header" in saved:  # so that none is left out unnoticed
+        given = {
+            **given,
+            "header": "\n".join(dict.fromkeys(f"{saved['header']}\n{given['header']}".split("\n"))),
+        }
     saved |= {"model": earlier.server.model, "label": earlier.label}
     if "users" not in saved and "rate" not in saved and given.get("users"):
         saved["users"] = ",".join(map(str, DEFAULT_USERS))
@@ -48,12 +57,12 @@ def resumed_options(given: Mapping[str, str], earlier: RunInfo) -> RunCommandOpt
 
 
 def _check_launch(given: Mapping[str, str], saved: Mapping[str, str], folder: str) -> None:
-    if "launch" in given and redacted(given["launch"]) != saved.get("launch"):
+    if "launch" in given and not is_saved_as(given["launch"], saved.get("launch", "")):
         raise InputError(
             f"--launch conflicts with {folder}, which was run with another server. Give the same "
             "command, or start a new run in another --out."
         )
-    if "launch" in saved and "launch" not in given and "host" not in given:
+    if "launch" in saved and "launch" not in given and not given.keys() & {"host", "hosts"}:
         raise InputError(
             f"--resume: {folder} launched its server, and a saved command is never run. Give "
             "--launch again, or start the server and give --host."
@@ -70,6 +79,8 @@ def _needs_locust(saved: Mapping[str, str], folder: str) -> InputError:
 
 
 def _meaning(options: RunCommandOptions, name: str) -> object:
+    if name in ("host", "hosts"):
+        return sorted(options.urls)
     return list(map(whole_path, options.profile)) if name == "profile" else getattr(options, name)
 
 
@@ -113,7 +124,12 @@ def carry_on(earlier: RunInfo, fresh: RunInfo) -> RunInfo:
         if record.state == "running":
             record.state = "abandoned"
     earlier.state, earlier.options = "running", fresh.options
-    if earlier.server != fresh.server:
+    then, now = asdict(earlier.server), asdict(fresh.server)
+    untold = (None, "unknown")  # by an earlier release, or with no launch command this time
+    for name in then:
+        if then[name] in untold:
+            setattr(earlier.server, name, now[name])
+    if any(then[n] != now[n] for n in then if then[n] not in untold and now[n] not in untold):
         fresh.notes.append("The server's version or limits changed before the run was resumed.")
     earlier.notes = [note for note in earlier.notes if note != earlier.stop_note]
     earlier.stop_note = ""

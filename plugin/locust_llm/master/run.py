@@ -22,6 +22,7 @@ from locust_llm.master.resume import carry_on
 from locust_llm.master.runner import Attempt, CellRunner
 from locust_llm.master.sweep import Sweep
 from locust_llm.server.checks import ServerChecks
+from locust_llm.server.launch.variants import Variant
 from locust_llm.server.scraping import Scraping
 from locust_llm_core.errors import InputError, RunError
 from locust_llm_core.runfolder.records import STOPPED, RunInfo
@@ -30,7 +31,8 @@ from locust_llm_core.runfolder.records import STOPPED, RunInfo
 @dataclass(frozen=True, kw_only=True)
 class RunSpec:
     options: RunOptions
-    target: Target
+    targets: list[Target]
+    launched: Variant | None = None  # the server's command, if we run it
     curves: list[CurveSpec]
     command: list[str]
     resumable: bool = True
@@ -105,7 +107,7 @@ class Run:
     def _measure(self) -> None:
         spec = self.spec
         try:
-            preflight = run_preflight(spec.options, spec.target, spec.curves)
+            preflight = run_preflight(spec.options, spec.targets, spec.curves, spec.launched)
             spec.await_workers()
             self.runner = runner = self._open(preflight)
             if spec.manual:
@@ -135,12 +137,17 @@ class Run:
         else:
             recorder = Recorder(unused_folder(options.out, info.label), info)
         self.scraping = Scraping(
-            options, spec.target, _scrape_every_s(options, info), recorder.take_samples, workers.now
+            options.metrics_url,
+            spec.targets,
+            preflight.profile_headers,
+            _scrape_every_s(options, info),
+            recorder.take_samples,
+            workers.now,
         )
         self.stage = "load"
         for sentence in (_opening(recorder), *notes):
             self._output.say(sentence)
-        checks = ServerChecks(preflight.target, preflight.probe, spec.exit_message)
+        checks = ServerChecks(preflight.probes, spec.exit_message)
         return CellRunner(setups, most, recorder, workers, self._analysis, checks, self._output.say)
 
     def _wrap_up(self) -> None:

@@ -1,130 +1,133 @@
-"""Asks the server about itself before any load, and refuses what cannot work."""
+"""Finds where a host's API is, and the model to ask it for."""
 
-import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from msgspec.structs import replace
+
+from locust_llm.access.urls import api_paths
 from locust_llm.client.exchange import safe_message
 from locust_llm.client.frames import message_in
 from locust_llm.client.target import Target
-from locust_llm.server.http import HttpClient, Response, UnreachableError
+from locust_llm.server.http import HttpClient
+from locust_llm.server.probes import Prober
+from locust_llm.server.refusals import (
+    NO_SUCH_PATH,
+    NOT_ALLOWED,
+    RefusalError,
+    key_refusal,
+    refusal_of,
+)
 from locust_llm_core.errors import InputError, did_you_mean
 from locust_llm_core.flags import flag
-from locust_llm_core.runfolder.records import ServerRecord
+from locust_llm_core.workload.request import Request
+from locust_llm_core.workload.workload import Part
 
-_PATIENCE_S = 10
+Model = dict[str, Any]  # an entry of a server's list of models
+
+PATIENCE_S = 10
 _MODELS_SHOWN = 20
 
 
-class Discovery:
-    def __init__(self, target: Target) -> None:
-        self._target = target
-        self._http = HttpClient(target)
-        self._model = ""
-        self._tokenize_field: str | None = None
+@dataclass(frozen=True)
+class Found:
+    prober: Prober  # whose target has the API's path and the model
+    probe: Request  # one that it answered
+    model: Model  # with no more than an id if it is not listed
 
-    def close(self) -> None:
-        self._http.close()
 
-    def describe_server(self) -> ServerRecord:
-        model = self._choose_model(self._list_models())
-        server = ServerRecord(host=self._target.host, model=model["id"])
-        limits = [model.get("max_model_len"), _field(model.get("meta"), "n_ctx")]
-        limits += [model.get("context_length"), model.get("context_window")]
-        # vLLM reads `prompt`. llama.cpp reads `content`, and finds no tokens in the other.
-        for field in ("prompt", "content"):
-            answer = self._optional("/tokenize", {"model": server.model, field: "Text"})
-            if _token_count(answer):
-                self._tokenize_field = field
-                limits.append(answer.get("max_model_len"))
-                break
-        self._model = server.model
-        server.context_tokens = next((n for n in limits if type(n) is int and n > 0), None)
-        about = self._optional("/version")
-        if version := _field(about, "version"):
-            server.version = safe_message(str(version), self._target.api_key)
-        if _field(about, "simulated") is True:
-            server.simulated = True
-            if isinstance(scale := about.get("time_scale"), int | float) and scale > 0:
-                server.time_scale = float(scale)
-        return server
-
-    def count_tokens(self, text: str) -> int | None:
-        """Return the text's tokens, or None where the server has no /tokenize."""
-        if not self._tokenize_field:
-            return None
-        body = {"model": self._model, self._tokenize_field: text}
-        return _token_count(self._optional("/tokenize", body))
-
-    def answers(self) -> bool:
+def find_api(target: Target, parts: Sequence[Part], http: HttpClient) -> Found:
+    """Try each path that the URL may mean, until a probe for one of the parts is answered."""
+    refusals: list[RefusalError] = []
+    for api_path in api_paths(target.host):
         try:
-            self._ask("/v1/models")
-        except UnreachableError:
-            return False
-        return True
-
-    def _list_models(self) -> list[dict[str, Any]]:
-        response = self._ask("/v1/models")
-        status, listed = response.status, _field(response.json, "data")
-        if status == 401 or (status == 403 and not self._target.model):
-            raise key_error(self._target, status)
-        if status >= 300 and status not in (404, 405) and not self._target.model:
-            said = safe_message(message_in(response.body), self._target.api_key)
-            raise InputError(
-                f"{self._target.host}/v1/models answered HTTP {status} ({said}). "
-                f"Check {flag('host')} and that the server is ready, or name the model "
-                f"with {flag('model')}."
-            )
-        entries = listed if isinstance(listed, list) else []
-        return [entry for entry in entries if isinstance(_field(entry, "id"), str)]
-
-    def _choose_model(self, models: list[dict[str, Any]]) -> dict[str, Any]:
-        wanted, host = self._target.model, self._target.host
-        by_name = {model["id"]: model for model in models}
-        if wanted in by_name or (wanted and not models):
-            return by_name.get(wanted, {"id": wanted})
-        if not models:
-            raise InputError(
-                f"{host}/v1/models lists no model. Check {flag('host')}, or give {flag('model')}."
-            )
-        if not wanted and len(by_name) == 1:
-            return models[0]
-        names = [safe_message(name, self._target.api_key) for name in by_name]
-        known = ", ".join(names[:_MODELS_SHOWN]) + (", ..." if len(names) > _MODELS_SHOWN else "")
-        if not wanted:
-            raise InputError(
-                f"{host} serves several models: {known}. Choose one with {flag('model')}."
-            )
-        raise InputError(
-            f"{flag('model')}: {host} does not serve {wanted!r}.{did_you_mean(wanted, names)} "
-            f"It serves: {known}"
-        )
-
-    def _optional(self, path: str, body: dict[str, Any] | None = None) -> Any:
-        with contextlib.suppress(UnreachableError):
-            return self._ask(path, body).json
-        return None
-
-    def _ask(self, path: str, body: dict[str, Any] | None = None) -> Response:
-        return self._http.ask(self._target.host + path, body, patience_s=_PATIENCE_S)
+            return _try(replace(target, api_path=api_path), parts, http)
+        except RefusalError as refusal:
+            refusals.append(refusal)
+            if refusal.http_status is None:  # no other path will do better
+                break
+    best = max(refusals, key=_telling)
+    others = [f" Also tried: {r.url} (HTTP {r.http_status})." for r in refusals if r is not best]
+    raise InputError(f"{best}{''.join(others)}")
 
 
-def key_error(target: Target, http_status: int) -> InputError:
-    if not target.api_key_env:
-        return InputError(
-            f"{target.host} wants an API key (HTTP {http_status}), and a host typed into the page "
-            "is never sent one. Start again with the key in OPENAI_API_KEY, and this host after -H."
-        )
-    problem = "refused the API key" if target.api_key else "wants an API key"
-    return InputError(
-        f"{target.host} {problem} (HTTP {http_status}). Put the key in {target.api_key_env}, "
-        f"or name another variable with {flag('api_key_env')}."
+def _telling(refusal: RefusalError) -> tuple[bool, ...]:
+    """Rank a refusal. Gateways answer a wrong path with 404, with 403, or with a page."""
+    status = refusal.http_status
+    return (
+        refusal.fix_was_tried,
+        refusal.at_the_api,
+        status not in (200, *NO_SUCH_PATH),
+        status not in NOT_ALLOWED,
     )
 
 
-def _field(value: Any, name: str) -> Any:
-    return value.get(name) if isinstance(value, dict) else None
+def _try(target: Target, parts: Sequence[Part], http: HttpClient) -> Found:
+    listed = _list_models(target, http)
+    if not target.model and len(listed) > 1:
+        raise InputError(
+            f"{target.host} serves several models: {_names(listed)}. Choose one with "
+            f"{flag('model')}."
+        )
+    name = target.model or next(iter(listed))
+    is_unlisted = bool(listed) and name not in listed
+    prober = Prober(replace(target, model=name))
+    refusals = []
+    for part in parts:
+        if probe := prober.find_probe(part):
+            if is_unlisted:
+                prober.notes.append(
+                    f"The server answers for {name!r}, but lists only: {_names(listed)}. Some "
+                    "servers answer for any name, with the model that they have."
+                )
+            return Found(prober, probe, listed.get(name, {"id": name}))
+        refusals.append(refusal_of(prober, part))
+    refusal = refusals[0]
+    if is_unlisted and not refusal.fix_was_tried:
+        refusal = RefusalError(
+            refusal.url,
+            refusal.http_status,
+            f"{flag('model')}: {target.host} does not list {name!r}, and {refusal.what}",
+            f"It serves: {_names(listed)}.{did_you_mean(name, map(safe_message, listed))}",
+        )
+    refusal.at_the_api = bool(listed)
+    raise refusal
 
 
-def _token_count(answer: Any) -> int | None:
-    tokens, count = _field(answer, "tokens"), _field(answer, "count")
-    return len(tokens) if isinstance(tokens, list) and tokens else count or None
+def _list_models(target: Target, http: HttpClient) -> dict[str, Model]:
+    """Return the models by name. With no model named, an empty list is a refusal."""
+    path = f"{target.api_path}/models"
+    response, url = http.ask(target.url(path), patience_s=PATIENCE_S), target.shown_url(path)
+    entries = value_at(response.json, "data")
+    if not isinstance(entries, list):
+        entries = []
+    listed = {entry["id"]: entry for entry in entries if isinstance(value_at(entry, "id"), str)}
+    if listed or target.model:
+        return listed
+    status = response.status
+    said = f"HTTP {status}: {safe_message(message_in(response.body))}".removesuffix(": ")
+    if status in NOT_ALLOWED:
+        refusal = key_refusal(target, url, status, said)
+        fix = f"{refusal.fix} If only this list is closed to you, give {flag('model')}."
+        raise RefusalError(url, status, refusal.what, fix)
+    raise RefusalError(
+        url,
+        status,
+        f"{url} lists no model ({said}).",
+        f"Check {flag('host')} and that the server is ready, or give {flag('model')}.",
+    )
+
+
+def _names(listed: dict[str, Model]) -> str:
+    names = [safe_message(name) for name in list(listed)[:_MODELS_SHOWN]]
+    if len(listed) > _MODELS_SHOWN:
+        names.append("...")
+    return ", ".join(names)
+
+
+def value_at(document: Any, *keys: str) -> Any:
+    """Return what a server's JSON has under these keys, or None."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document

@@ -1,164 +1,146 @@
-"""One-token requests that find what the server accepts, and how it counts a prompt."""
+"""Short requests that find what a server accepts. None fails where the profile's would work."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
-from typing import TypeVar
 
 import gevent
-from gevent.pool import Pool as Greenlets
 from msgspec.structs import replace
 
 from locust_llm.client.exchange import Exchange
 from locust_llm.client.pool import Pool
 from locust_llm.client.target import Target
-from locust_llm.server.discovery import Discovery, key_error
-from locust_llm_core.errors import InputError
-from locust_llm_core.flags import flag
 from locust_llm_core.runfolder.measurement import Measurement
+from locust_llm_core.workload.generator import RequestGenerator
 from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.prompts import CANDIDATE_WORDS, LEAD_WORD, Calibration, probe_request
 from locust_llm_core.workload.request import Request
 from locust_llm_core.workload.workload import Part, Workload
 
-Item = TypeVar("Item")
-
+SHORT_REPLY_TOKENS = 16  # the lowest limit that some servers take
+REFUSED = (400, 422)
 _PATIENCE_S = 60  # the first request may meet a compilation
 _TRIES = 6
-_ENOUGH_WORDS, _FEWEST_WORDS, _MOST_COUNTS = 128, 32, 150
+
+
+def was_answered(row: Measurement) -> bool:
+    """Tell whether the model replied, however poorly. Given one token, it may well say nothing."""
+    still_replying = row.status == "timeout" and row.frames > 0
+    return row.status in ("ok", "empty") or row.finish_reason == "content_filter" or still_replying
+
+
+def may_be_the_request(row: Measurement) -> bool:
+    """Tell whether the same server might answer another request."""
+    return row.http_status in (200, 500, *REFUSED) and row.status != "timeout"
 
 
 class Prober:
-    """`target` gains the fields that the server rejects, and `notes` says what that costs."""
+    """Probes one host. `target` gains the fields that it rejects, and `notes` what that costs."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self.notes: list[str] = []
         self.kernel_stamped = False
+        self.refusals: list[Measurement] = []  # of the latest search that found nothing
+        self._found: dict[str, Request] = {}  # by shape
 
-    def calibrate(self, workloads: Sequence[Workload], discovery: Discovery) -> list[Calibration]:
-        parts = {_shape(part): part for workload in workloads for part in workload.parts}
-        synthetic = next((part for part in parts.values() if part.synthetic), None)
-        words = self._find_words(synthetic, discovery) if synthetic else []
-        sample = words[:_FEWEST_WORDS]
-        counts = _together(lambda part: self._count(part, sample), list(parts.values()))
-        overheads = {
-            shape: max(1, (tokens or 0) - len(sample))
-            for shape, tokens in zip(parts, counts, strict=True)
-        }
-        return [
-            Calibration(words, {part.name: overheads[_shape(part)] for part in workload.parts})
-            for workload in workloads
-        ]
+    def find_probe(self, part: Part) -> Request | None:
+        """Return the cheapest request in the part's shape that is answered, if any is."""
+        shape = shape_of(part)
+        if shape not in self._found and (probe := self._search(part)):
+            self._found[shape] = probe
+        return self._found.get(shape)
 
-    def _find_words(self, part: Part, discovery: Discovery) -> list[str]:
-        def count(sample: Sequence[str]) -> int | None:
-            return discovery.count_tokens(" ".join([LEAD_WORD, *sample])) or self._count(
-                part, sample
-            )
-
-        if len(words := _one_token_words(count)) >= _FEWEST_WORDS:
-            return words
-        self.notes.append(
-            "No words of one token each could be found for this server, so prompts have one word "
-            "for each token asked for, and their true lengths may differ."
-        )
-        return list(CANDIDATE_WORDS)
-
-    def _count(self, part: Part, words: Sequence[str]) -> int | None:
-        request = probe_request(part, words)
-        row = self.probe(request)
-        if row.estimated:  # a reply that is not streamed nearly always has usage
-            row = self._send(replace(request, body=request.body | {"stream": False}))
-        return None if row.estimated else row.input_tokens
-
-    def probe(self, request: Request) -> Measurement:
-        """Raises InputError unless the server gives a reply, however poor."""
-        for attempt in range(_TRIES):
-            row = self._send(request)
-            if row.http_status in (400, 422):
-                row = self._without_rejected_fields(request) or row
-            # A model may well say nothing when it is given one token.
-            if row.status in ("ok", "empty"):
-                return row
-            if row.http_status in (401, 403):
-                raise key_error(self.target, row.http_status)
-            if row.status == "timeout" or row.http_status in (400, 404, 405, 422):
-                break
-            gevent.sleep(0.1 * attempt)
-        fix = f"Check the server's log, {flag('host')} and {flag('model')}."
-        if KINDS[request.endpoint].takes_conversations and row.http_status in (400, 404):
-            fix += " For a model with no chat template, use a profile with `endpoint: completions`."
-        raise InputError(
-            f"{self.target.host} failed a one-token request ({row.status}: {row.error}). {fix}"
-        )
-
-    def _without_rejected_fields(self, request: Request) -> Measurement | None:
-        """Tries each way of leaving fields out, since not every refusal names the field."""
-        costs = KINDS[request.endpoint].optional_fields
-        for names in (each for size in (1, 2, 3) for each in combinations(costs, size)):
-            target = replace(self.target, rejected_fields=(*self.target.rejected_fields, *names))
-            row = self._send(request, target)
-            if row.http_status == 200:
-                for name in names:
-                    self._reject(name, costs[name])
-                return row
+    def _search(self, part: Part) -> Request | None:
+        cheapest = cheapest_probe(part)
+        if was_answered(first := self.insist(cheapest)):
+            return cheapest
+        self.refusals = [first]
+        if not may_be_the_request(first):
+            return None
+        requests = [cheapest, *_dearer_probes(part, cheapest)]
+        # Not every refusal names its field. A field is left out only if nothing works with it.
+        for fields in self._fields_to_drop(part) if first.http_status in REFUSED else [()]:
+            for request in requests if fields else requests[1:]:
+                if was_answered(row := self.insist(request, fields, tries=2)):
+                    self._reject(part, fields)
+                    return request
+                self.refusals.append(row)
         return None
 
-    def _reject(self, name: str, cost: str) -> None:
-        if name not in self.target.rejected_fields:
-            self.target = replace(self.target, rejected_fields=(*self.target.rejected_fields, name))
-            self.notes.append(f"The server rejects {name}, so {cost}.")
+    def _fields_to_drop(self, part: Part) -> Iterator[tuple[str, ...]]:
+        optional = KINDS[part.endpoint].optional_fields
+        names = [name for name in optional if name not in self.target.rejected_fields]
+        for count in range(len(names) + 1):
+            yield from combinations(names, count)
 
-    def _send(self, request: Request, target: Target | None = None) -> Measurement:
-        target = target or self.target
-        pool = Pool(replace(target, timeout_s=min(max(target.timeout_s, 10), _PATIENCE_S)))
+    def _reject(self, part: Part, fields: Sequence[str]) -> None:
+        self.target = replace(self.target, rejected_fields=(*self.target.rejected_fields, *fields))
+        costs = KINDS[part.endpoint].optional_fields
+        self.notes += [f"The server rejects {name}, so {costs[name]}." for name in fields]
+
+    def insist(
+        self, request: Request, without: Sequence[str] = (), tries: int = _TRIES
+    ) -> Measurement:
+        """Send the request, and again after any fault that may pass. Return the last outcome."""
+        for attempt in range(tries):
+            gevent.sleep(0.1 * attempt)
+            row = self._send(request, without)
+            is_final = 300 <= (row.http_status or 0) < 500 and row.http_status not in (408, 429)
+            if was_answered(row) or is_final or row.status == "timeout":
+                break
+        return row
+
+    def _send(self, request: Request, without: Sequence[str]) -> Measurement:
+        target = replace(
+            self.target,
+            timeout_s=min(max(self.target.timeout_s, 10), _PATIENCE_S),
+            rejected_fields=(*self.target.rejected_fields, *without),
+        )
+        pool = Pool(target)
         exchange = Exchange(request, f"preflight-{secrets.token_hex(6)}")
         try:
             pool.send(exchange)
         finally:
             pool.close()
         self.kernel_stamped |= exchange.kernel_stamped
-        return exchange.measurement(target.api_key)
+        return exchange.measurement()
 
 
-def _shape(part: Part) -> str:
-    """Parts of one shape need only one probe."""
-    return repr(replace(probe_request(part, ()), profile=""))
+def shape_of(part: Part) -> str:
+    """Return a text that is the same for parts that need only one probe."""
+    return repr(replace(cheapest_probe(part), profile=""))
 
 
-def _one_token_words(count: Callable[[Sequence[str]], int | None]) -> list[str]:
-    """No word is less than a token, so a group that counts as its length holds only good words."""
-    base = count(())
-    good: list[str] = []
-    groups: list[Sequence[str]] = [CANDIDATE_WORDS]
-    asked = 0
-    while base and groups and len(good) < _ENOUGH_WORDS and asked + len(groups) < _MOST_COUNTS:
-        asked += len(groups)
-        mixed = []
-        for group, tokens in zip(groups, _together(count, groups), strict=True):
-            if tokens == base + len(group):
-                good += group
-            elif len(group) > 1:
-                mixed += [group[: len(group) // 2], group[len(group) // 2 :]]
-        groups = mixed
-    return good
+def cheapest_probe(part: Part) -> Request:
+    if part.rows and all(row.messages[0]["role"] == "system" for row in part.rows):
+        part = replace(part, system_prompt=LEAD_WORD)
+    return probe_request(part, ())
 
 
-def _together(ask: Callable[[Item], int | None], items: Sequence[Item]) -> list[int | None]:
-    def guarded(item: Item) -> int | InputError | None:
-        try:
-            return ask(item)
-        except InputError as error:  # raised in a greenlet, it would print a traceback
-            return error
+def _dearer_probes(part: Part, cheapest: Request) -> Iterator[Request]:
+    """Yield ever longer requests, up to one of the profile's own."""
+    own = own_request(part)
+    limit = own.max_tokens if own else None
+    if cheapest.max_tokens:
+        if limit is None or limit > SHORT_REPLY_TOKENS:
+            yield replace(cheapest, max_tokens=SHORT_REPLY_TOKENS)
+        if limit != cheapest.max_tokens:
+            yield replace(cheapest, max_tokens=limit, ignore_eos=part.ignore_eos and bool(limit))
+    if own:
+        yield own
 
-    greenlets = Greenlets(8)
-    counts = []
-    try:
-        for answer in greenlets.imap(guarded, items):
-            if isinstance(answer, InputError):
-                raise answer
-            counts.append(answer)
-    finally:
-        greenlets.kill()
-    return counts
+
+def own_request(part: Part) -> Request | None:
+    """Return a typical request of the part, if it is a profile's."""
+    if not (part.rows or part.input_tokens):
+        return None
+    alone = Workload(name=part.name, parts=[part])
+    calibration = Calibration(list(CANDIDATE_WORDS), {part.name: 1})
+    generator = RequestGenerator(
+        alone, calibration, seed=0, run_key="preflight", cell=0, worker=0, workers=1
+    )
+    request = next(generator.conversation())
+    if part.output_tokens:
+        request.max_tokens = part.output_tokens.quantile(0.5)
+    return request

@@ -1,6 +1,6 @@
 """The start form: what it offers, and what it refuses.
 
-Whoever can open the page may send load. They may not name a file, or have the key sent elsewhere.
+Whoever can open the page may send load. They may not name a file, or have a secret sent elsewhere.
 """
 
 import contextlib
@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from locust.env import Environment
-from msgspec.structs import replace
 
+from locust_llm.access.urls import has_secrets
 from locust_llm.client.target import Target
 from locust_llm.hooks.user import LLMUser, described
 from locust_llm.master.options import DEFAULT_USERS, RunOptions, parse_profiles
 from locust_llm.master.plan import plan_curves
-from locust_llm.server.connection import target_of
+from locust_llm.server.connection import targets_of
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
 from locust_llm_core.workload.files.loading import builtin_purposes
@@ -32,6 +32,14 @@ def field_names() -> dict[str, str]:
     return {name: f"“{label}”" for name, label in labels.items()}
 
 
+def _check_host(typed: str) -> None:
+    if has_secrets(typed):
+        raise InputError(
+            f"{flag('host')}: a query may hold a secret, which this page would show to everyone. "
+            "Start again with this URL after -H."
+        )
+
+
 class Form:
     def __init__(self, environment: Environment) -> None:
         """Made before the page is served, while every option is still the command line's."""
@@ -43,7 +51,7 @@ class Form:
         self._named_model, self._named_hosts = self._options.llm_model.strip(), set()
         for host in filter(None, [environment.host, *(c.host for c in environment.user_classes)]):
             with contextlib.suppress(InputError):
-                self._named_hosts.add(RunOptions.parse({"host": host.strip()}).host)
+                self._named_hosts.update(RunOptions.parse({"host": host.strip()}).urls)
 
     def layout(self) -> dict[str, Any]:
         players = [each for each in map(described, self._classes([])) if each.plays_profile]
@@ -67,6 +75,7 @@ class Form:
 
     def check_names(self, posted: Mapping[str, str]) -> None:
         """Refuse other options. Locust would set any that is posted, even the file of --html."""
+        _check_host(posted.get("host", ""))
         extra = self._web_ui.template_args["extra_options"]
         for name, value in posted.items():
             if name in vars(self._options) and name not in {*_FIELDS, *_LOCUSTS_FIELDS, *extra}:
@@ -82,7 +91,7 @@ class Form:
         given["host"] = posted.get("host", self._environment.host or "") or classes[0].host or ""
         given = {name: text.strip() for name, text in given.items() if text.strip()}
         options = RunOptions.parse(given)
-        self.target_of(options)
+        self.targets_of(options)
         plan_curves(options, list(map(described, classes)))
 
     def check_user_settings(self, names: set[str]) -> None:
@@ -90,23 +99,23 @@ class Form:
         if others := names - _USER_SETTINGS:
             raise InputError(f"{min(others):.80} can only be set in the locustfile.")
 
-    def target_of(self, options: RunOptions) -> Target:
-        """Return where the load goes, with the key only for a host that the command line named."""
-        target = target_of(options)
+    def targets_of(self, options: RunOptions) -> list[Target]:
+        """Return where the load goes, with secrets only for hosts that the command line named."""
+        targets = targets_of(options)
         for source in options.profile:
             if source not in self._profiles:
                 raise InputError(
                     f"{flag('profile')}: {source!r:.80} is not on the list. To add a file to the "
                     "list, name it on the command line."
                 )
-        named = options.host in self._named_hosts
+        named = set(options.urls) <= self._named_hosts
         as_named = named and options.model in ("", self._named_model)
         if options.hardware and not options.model_config and not as_named:
             # The report would look for a config.json at the model's name, which may be a path.
             raise InputError(
                 f"With {flag('hardware')}, another host or model needs {flag('model_config')} too."
             )
-        return target if named else replace(target, api_key_env="")
+        return targets if named else [target.untrusted() for target in targets]
 
     def _classes(self, names: list[str]) -> list[type[LLMUser]]:
         classes = self._environment.user_classes

@@ -135,6 +135,7 @@ class LiveFigures:
             "server_preemptions_per_s": per_s("preemptions"),
         }
         for phase in ("queue", "prefill"):
-            mean_s = self._servers.ratio(f"{phase}_s", "finished")
+            timed = "dequeued" if replicas[0].dequeued else "finished"
+            mean_s = self._servers.ratio(f"{phase}_s", timed)
             figures[f"server_{phase}_ms"] = mean_s and 1e3 * mean_s
         return figures

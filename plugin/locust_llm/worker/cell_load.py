@@ -46,7 +46,8 @@ class CellLoad:
     ) -> None:
         self.setup, self.order = setup, order
         self._environment, self._pool, self._in_flight = environment, pool, in_flight
-        self._api_key = setup.target.api_key
+        if pool.balancer:
+            pool.balancer.turn = order.rank  # or every worker would begin with the first host
         self._requests = 0
         self.generators = {
             user_class: RequestGenerator(
@@ -71,12 +72,15 @@ class CellLoad:
     def stop_adding_load(self) -> None:
         self._driver.kill()
 
-    def send(self, request: Request, due_at: float | None, pause_s: float = 0.0) -> Exchange:
+    def send(
+        self, request: Request, due_at: float | None, pause_s: float = 0.0, replica: str = ""
+    ) -> Exchange:
         """Block until the reply is over. The caller must then `record` it."""
         order = self.order
         self._requests += 1
         numbers = f"{order.cell}.{order.attempt}-{order.worker}-{self._requests}"
         exchange = Exchange(request, f"{self.setup.run_key}-{numbers}", due_at)
+        exchange.replica = replica
         self.stagger.watch(exchange, pause_s)
         self._in_flight.begin(exchange)
         try:
@@ -87,7 +91,7 @@ class CellLoad:
         return exchange
 
     def measure(self, exchange: Exchange) -> Measurement:
-        row = exchange.measurement(self._api_key, self.order.clock_offset_s)
+        row = exchange.measurement(self.order.clock_offset_s)
         row.cell, row.attempt, row.worker = self.order.cell, self.order.attempt, self.order.worker
         return row
 
@@ -139,11 +143,12 @@ def converse(
     pause_s: float = 0.0,
 ) -> float | None:
     """Play every turn. Return when the user is next due, or None after a failure."""
-    request = next(conversation)
+    request, replica = next(conversation), ""
     while True:
         sleep_until(due_at)
         load = current_shift()
-        exchange = load.send(request, due_at, pause_s + request.think_s)
+        exchange = load.send(request, due_at, pause_s + request.think_s, replica)
+        replica = exchange.replica  # whose cache holds the conversation so far
         load.record(exchange, load.measure(exchange))
         if exchange.reply.failure:
             return None

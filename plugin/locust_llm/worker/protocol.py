@@ -24,7 +24,7 @@ SLOT_S = 0.25  # windows begin and end on this grid, so that gaps can be kept by
 class SetWorkload(msgspec.Struct, tag=True):
     """What the next cells play. It can be large, so a worker gets it once."""
 
-    target: Target
+    targets: list[Target]
     workloads: dict[str, Workload]  # by user class
     calibrations: dict[str, Calibration]
     seed: int

@@ -16,6 +16,7 @@ from locust.env import Environment
 from locust.exception import StopUser
 from locust.runners import WorkerRunner
 
+from locust_llm.access.secrets import SECRETS
 from locust_llm.client import clock
 from locust_llm.client.exchange import safe_message
 from locust_llm.client.pool import Pool
@@ -87,6 +88,7 @@ class Worker:
             "version": VERSION,
             "user_classes": list(self._environment.user_classes_by_name),
             "has_key": bool(os.environ.get(msg.data["key_variable"])),
+            "secrets": SECRETS.names,
             "open_files": _raise_open_file_limit(),
             "clock": clock.now(),
         }
@@ -110,7 +112,10 @@ class Worker:
         match order := protocol.decode_order(msg.data["body"]):
             case SetWorkload():
                 self._setup = order
-                self._pool = self._pool or Pool(order.target)
+                self._pool = self._pool or Pool(*order.targets)
+                for workload in order.workloads.values():
+                    for part in workload.parts:
+                        SECRETS.hide_from_now_on(part.headers.values())
             case StartCell():
                 self._begin(order)
             case StopLoad():
@@ -157,8 +162,7 @@ class Worker:
 
     def _on_task_error(self, exception: Exception, **_: Any) -> None:
         if self._load and not getattr(exception, "recorded_as_rejected", False):
-            key = self._load.setup.target.api_key
-            said = safe_message(f"{type(exception).__name__}: {exception}", key)
+            said = safe_message(f"{type(exception).__name__}: {exception}")
             self._in_flight.fault = f"ran a task that raised {said}"
             self._load.stagger.expect_no_pilot()
             self._task_errors += 1

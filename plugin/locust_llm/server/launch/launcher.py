@@ -9,12 +9,15 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from locust_llm.access.hiding import hide
+from locust_llm.access.secrets import SECRETS
 from locust_llm.client.target import Target, address_of
 from locust_llm.server.http import HttpClient, UnreachableError
-from locust_llm.server.launch.variants import Variant, hide, secrets_in
+from locust_llm.server.launch.redaction import secrets_in_command, secrets_in_environment
+from locust_llm.server.launch.variants import Variant
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
 from locust_llm_core.text import one_line
@@ -56,7 +59,7 @@ class LaunchedServer:
 @contextlib.contextmanager
 def launched(
     variant: Variant,
-    target: Target,
+    targets: Sequence[Target],
     log: Path,
     *,
     timeout_s: float,
@@ -68,10 +71,8 @@ def launched(
     `on_wait` gets the seconds so far and the log's last line. KILL follows TERM by `grace_s`.
     """
     environment = dict(os.environ) | variant.env
-    secrets = [*secrets_in(variant.argv), target.api_key]
-    for name, value in environment.items():
-        secrets += secrets_in([f"{name}={value}"])
-    _check_can_start(variant, target.host, environment, secrets)
+    secrets = _secrets_of(variant, targets[0])
+    _check_can_start(variant, targets, environment, secrets)
     try:
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("ab") as file:
@@ -99,15 +100,23 @@ def launched(
             supervisor.stdin.write(json.dumps(order).encode() + b"\n")
             supervisor.stdin.flush()
             server = LaunchedServer(supervisor, log, from_byte)
-            _wait_for_health(server, target, timeout_s, on_wait)
+            _wait_for_health(server, targets, timeout_s, on_wait)
             yield server
         finally:
             supervisor.terminate()
             supervisor.wait()
 
 
+def _secrets_of(variant: Variant, target: Target) -> list[str]:
+    words = [f"{name}={value}" for name, value in variant.env.items()] + variant.argv
+    varied = variant.name.partition("=")[2]  # which names the run, and so is no secret
+    own = [secret for secret in secrets_in_command(words) if secret != varied]
+    SECRETS.hide_from_now_on(own)  # the server's errors may echo them too
+    return [target.api_key, *SECRETS.values, *secrets_in_environment(os.environ)]
+
+
 def _check_can_start(
-    variant: Variant, url: str, environment: dict[str, str], secrets: list[str]
+    variant: Variant, targets: Sequence[Target], environment: dict[str, str], secrets: list[str]
 ) -> None:
     if os.name != "posix":
         raise InputError(
@@ -119,18 +128,21 @@ def _check_can_start(
             fix += " For vLLM on a TPU host, install locust-llm[tpu]."
         program = hide(variant.argv[0], secrets)
         raise InputError(f"{flag('launch')}: {program!r:.100} is not a program on the PATH. {fix}")
-    if _is_listening(url):
+    if taken := [target.host for target in targets if _is_listening(target.host)]:
         raise InputError(
-            f"Something already answers at {url}, and would be measured in place of the launched "
-            "server. Stop it, or give the command another --port."
+            f"Something already answers at {taken[0]}, and would be measured in place of the "
+            "launched server. Stop it, or give the command another --port."
         )
 
 
 def _wait_for_health(
-    server: LaunchedServer, target: Target, timeout_s: float, on_wait: Callable[[float, str], None]
+    server: LaunchedServer,
+    targets: Sequence[Target],
+    timeout_s: float,
+    on_wait: Callable[[float, str], None],
 ) -> None:
     began = time.monotonic()
-    while not _is_healthy(target):
+    while target := next((each for each in targets if not _is_healthy(each)), None):
         if exit_message := server.exit_message():
             raise InputError(exit_message)
         if (waited_s := time.monotonic() - began) > timeout_s:
@@ -151,9 +163,9 @@ def _is_listening(url: str) -> bool:
 
 
 def _is_healthy(target: Target) -> bool:
-    with contextlib.closing(HttpClient(target)) as http:
+    with contextlib.closing(HttpClient([target])) as http:
         try:
-            response = http.ask(f"{target.host}/health", patience_s=_PROBE_TIMEOUT_S)
+            response = http.ask(target.url("/health"), patience_s=_PROBE_TIMEOUT_S)
         except UnreachableError:
             # It may be the certificate, which preflight explains.
             return address_of(target.host).tls and _is_listening(target.host)

@@ -15,15 +15,16 @@ import threading
 import time
 from typing import IO
 
-from locust_llm.server.launch.variants import hide
+from locust_llm.access.hiding import HIDDEN, hide, pattern_of
 
 _LONGEST_LINE = 2**20
 
 
 def _copy(output: IO[str], log: int, secrets: list[str]) -> None:
+    pattern = pattern_of(secrets)
     while line := output.readline(_LONGEST_LINE):
         with contextlib.suppress(OSError):  # a full disk must not block the server
-            os.write(log, hide(line, secrets).encode())
+            os.write(log, pattern.sub(HIDDEN, line).encode())
 
 
 def _end_group(server: "subprocess.Popen[str]", grace_s: float) -> None:

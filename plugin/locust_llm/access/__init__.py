@@ -1,0 +1,1 @@
+"""URLs and secrets. Every process uses this, and it imports neither Locust nor ssl."""
