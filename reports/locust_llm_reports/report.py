@@ -84,9 +84,12 @@ def _folder(sources: Sequence[Source], out: Path | None) -> Path:
     if (out / RUN_FILE).exists() and not (own and own.resolve() == out.resolve()):
         raise InputError(f"--out: {out} holds a run, with its own report. Name another folder.")
     written = {(out / name).resolve() for name in _MAIN_FILES}
+    foreign = [] if (out / "report.html").exists() else [f for f in written if f.exists()]
     for source in sources:
         if source.path.resolve() in written:
             raise InputError(f"--out: the report would replace {source.path}. Name another folder.")
+        if foreign and not source.info and out.resolve().is_relative_to(source.path.resolve()):
+            raise InputError(f"--out: the report would replace {foreign[0]}. Name another folder.")
     return out
 
 

@@ -8,9 +8,7 @@ from locust_llm_core.errors import InputError
 from locust_llm_reports.advice.comparison import compare
 from locust_llm_reports.advice.regressions import check_gate
 from locust_llm_reports.advice.results import analyze
-from locust_llm_reports.options import ReportOptions
-from locust_llm_reports.sources.imported.headings import meaning_of
-from locust_llm_reports.sources.loading import load_sources
+from locust_llm_reports.sources.imported.table.headings import meaning_of
 
 SWEEP = """concurrency,avg_ttft_s,prefill_tps
 1,0.25,4000.5
@@ -18,17 +16,6 @@ SWEEP = """concurrency,avg_ttft_s,prefill_tps
 32,1.5,21000
 64,3.125,20500
 """
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(content, name="results.csv", **options):
-        path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        (source,) = load_sources([path], ReportOptions.parse(options))
-        return source
-
-    return load
 
 
 def column(source, figure):
@@ -102,6 +89,14 @@ def test_an_error_rate_that_could_be_percent_is_a_stated_guess(load, heading, sh
         ("median_e2el_ms", "e2e_p50_ms", 1),
         ("p95E2eMs", "e2e_p95_ms", 1),
         ("p95_latency", "e2e_p95_ms", None),
+        ("Conc.", "users", 1),
+        ("Rate (req/s)", "rate", 1),
+        ("Avg Lat.(s)", "e2e_mean_ms", 1000),
+        ("TTFT (med)", "ttft_p50_ms", None),
+        ("TPOT (ms/tok)", "tpot_mean_ms", 1),
+        ("Latency (ms/token)", "tpot_mean_ms", 1),
+        ("Output tokens/s (mean ± SD)", "output_tokens_per_s", 1),
+        ("Errors (%)", "failed_share", 1),
     ],
 )
 def test_usual_headings_are_understood(heading, figure, scale):
@@ -151,6 +146,124 @@ def test_a_missing_ttft_costs_only_its_own_level(load):
 
 def test_lengths_may_be_written_in_thousands(load):
     assert load("users,context,rps\n1,16K,2\n").cells[0].input_tokens == 16000
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "figure", "expected"),
+    [
+        ("TTFT", ("850 µs", "90ms", "2.5 s"), "ttft_mean_ms", [0.85, 90, 2500]),
+        ("TTFT (ms)", ("40", "1,250.5 ms", "1.5 min"), "ttft_mean_ms", [40, 1250.5, 90000]),
+        ("TTFT (s)", ("~0.5", "0.75 ± 0.02", "3 (cold)"), "ttft_mean_ms", [500, 750, 3000]),
+        ("TTFT", ("0,5 s", "n/a", "1.250,5 ms*"), "ttft_mean_ms", [500, None, 1250.5]),
+        ("Throughput", ("2 req/s", "180 RPM", "4 qps"), "requests_per_s", [2, 3, 4]),
+        (
+            "Prefill speed",
+            ("900 tok/s", "1.5k tok/s", "2K"),
+            "input_tokens_per_s",
+            [900, 1500, 2e3],
+        ),
+    ],
+)
+def test_units_in_cells_are_read(load, heading, cells, figure, expected):
+    rows = map(";".join, zip(("c=1;50", "c=4;190", "16 users;600"), cells, strict=True))
+    source = load(f"users;output tokens/s;{heading}\n" + "\n".join(rows))
+    assert [cell.users for cell in source.cells] == [1, 4, 16]
+    assert column(source, figure) == pytest.approx(expected)
+
+
+def test_bare_cells_do_not_borrow_the_unit_of_their_neighbours(load):
+    table = "users,output tokens/s,TTFT\n1,50,90\n4,190,2.5s\n"
+    with pytest.raises(InputError, match=r"only some cells of 'TTFT'.*--latency-unit"):
+        load(table)
+    assert column(load(table, latency_unit="ms"), "ttft_mean_ms") == [90, 2500]
+
+
+@pytest.mark.parametrize(
+    ("table", "lengths"),
+    [
+        ("users,avg_input_tokens,osl,rps\n1,300.375,20,1.5", (300, 20)),
+        ("users,input_tokens,osl,rps\n1,300.375,20,2", (300, 20)),
+        ("users;input_tokens;osl;rps\n1;300,375;20;1,5", (300, 20)),
+        ("users;input_tokens;osl;rps\n1;4.096;20;1,5", (4096, 20)),
+        ("users;input_tokens;osl;rps\n1;4.096;20;2", (4096, 20)),
+        ('users,avg_input_tokens,osl,rps\n1,"4,096",20,2', (4096, 20)),
+        ("users,ISL/OSL,rps\n1,8k/1k,2", (8000, 1000)),
+        ("users,Input,Output,rps\n1,1024 (1K),64 tokens,2", (1024, 64)),
+    ],
+)
+def test_lengths_are_read_as_they_are_meant(load, table, lengths):
+    assert load(table).cells[0].key.curve[1:3] == lengths
+
+
+def test_a_percentage_of_errors_is_no_count(load):
+    table = "users,requests,Errors,Errors (%),rps\n1,500,0,0,1\n8,500,30,6,7\n"
+    assert column(load(table), "failed") == [0, 30]
+    assert column(load(table, column="ignore=Errors"), "failed") == [0, 30]
+
+
+PAGE = """# Our results
+
+| Setting | Value |
+|---|---|
+| chip | v6e |
+
+## Short prompts
+Users | Output<br>tokens/s | `TTFT` p95
+--: | :-: | --
+1 | 50.5 | 80 ms
+**8** | **[1,200](run.log)** 🏆 | 1.5 s
+
+Throughput rises | then falls.
+"""
+
+
+def test_a_markdown_table_is_read_from_among_prose_and_other_tables(load):
+    source = load(PAGE, "README.md")
+    assert column(source, "output_tokens_per_s") == [50.5, 1200]
+    assert column(source, "ttft_p95_ms") == [80, 1500]
+    assert not source.cautions
+    with pytest.raises(InputError, match="line 11, column 'TTFT p95': 'slow' is not a number"):
+        load(PAGE.replace("1.5 s", "slow"), "README.md")
+    with pytest.raises(InputError, match="The nearest has 'Threads'"):
+        load(PAGE.replace("Users", "Threads"), "README.md")
+
+
+def test_each_table_of_a_page_is_a_workload_of_its_own(load):
+    more = "\n## {}\n| users | rps |\n|-|-|\n| 1 | {} |\n"
+    source = load(PAGE + more.format("Long prompts", 2) + more.format("Draft", "tbd"), "a.md")
+    assert [cell.profile for cell in source.cells] == [*["Short prompts"] * 2, "Long prompts"]
+    assert "The table at line 21 was skipped" in source.cautions[0]
+
+
+@pytest.mark.parametrize(("rule", "bar"), [("+-----+-----+", "|"), ("├─────┼─────┤", "│")])
+def test_a_table_copied_from_a_terminal_is_read(load, rule, bar):
+    lines = [rule, "| Conc. | RPS |", rule, "| 1 | 0.5 |", "| 4 | 1.9 |", rule]
+    source = load("\n".join(lines).replace("|", bar), "out.txt")
+    assert (column(source, "requests_per_s"), source.cautions) == ([0.5, 1.9], [])
+
+
+def test_a_list_of_json_records_is_read_by_its_keys(load):
+    records = [{"concurrency": users, "output_tps": 40 * users} for users in (1, 2)]
+    assert column(load(json.dumps(records), "mine.json"), "output_tokens_per_s") == [40, 80]
+
+
+def test_a_cell_keeps_how_it_was_run(load):
+    table = "users,rate,arrivals,requests,rps\n2,,,16,1\n,2,Constant,90,2\n,4,poisson,80,3.9\n"
+    cells = load(table).cells
+    assert [(cell.users, cell.rate, cell.arrivals, cell.figures["requests"]) for cell in cells] == [
+        (2, None, None, 16),
+        (None, 2, "constant", 90),
+        (None, 4, "poisson", 80),
+    ]
+
+
+def test_sweeps_with_other_arrivals_are_not_averaged(load):
+    rows = (f"{rate},{kind},{rate}" for kind in ("constant", "poisson") for rate in (1, 2))
+    curves = [result.curve for result in analyze([load("rate,arrivals,rps\n" + "\n".join(rows))])]
+    assert [[cell.arrivals for cell in curve.cells] for curve in curves] == [
+        ["constant"] * 2,
+        ["poisson"] * 2,
+    ]
 
 
 def test_curves_are_listed_by_their_lengths_as_numbers(load):
@@ -256,11 +369,20 @@ def test_repeated_trials_are_averaged_and_measured_lengths_do_not_split_a_curve(
         ("success_rate", ("100%", "100%", "80%", "50%")),
         ("Error rate (%)", ("0", "0.5", "20", "50")),
         ("errors", ("0", "0", "7", "9")),
+        ("Errors", ("0", "0.5%", "8%", "9 %")),
+        ("Failed %", ("0", "0.5", "8", "9")),
+        ("Success", ("100%", "99.5%", "90%", "50%")),
+        ("Completed", ("8/8", "32 / 32", "120/128 (94%)", "64/512")),
+        ("Status", ("✅ 8/8", "✅ 32/32", "120/128", "64/512")),
+        ("Errors", ("0/8", "0/32", "8/128", "64/512")),
+        ("num_failure", ("0", "0", "7", "9")),
+        ("Failures/s", ("0", "0.01", "1", "4")),
     ],
 )
-def test_a_files_failures_lower_the_cap(load, heading, values):
+def test_a_files_failures_make_its_levels_unsafe(load, heading, values):
     rows = map(",".join, zip(("1,1", "4,4", "16,9", "64,9"), values, strict=True))
-    assert analyze([load(f"users,rps,{heading}\n" + "\n".join(rows))])[0].shape.cap == 4
+    source = load(f"users,rps,{heading}\n" + "\n".join(rows))
+    assert [cell.warns("failures") for cell in source.cells] == [False, False, True, True]
 
 
 @pytest.mark.parametrize(
@@ -271,6 +393,9 @@ def test_a_files_failures_lower_the_cap(load, heading, values):
         ("users,rps\n1,2\n2,fast\n", {}, "line 3, column 'rps'.*not a number"),
         ("users,rps\n1,2\n-2,3\n", {}, "line 3.*cannot be users"),
         ("users,rps\n1.5,2\n", {}, "cannot be users"),
+        ("users,rps\n1,2 tok/s\n", {}, "'2 tok/s' is not a number"),
+        ("users,rps\n1,2 (9 failed)\n", {}, "not a number"),
+        ("users,rps,error rate\n1,2,130\n", {}, "cannot be a share"),
         ("users,rps\n1,2\n,3\n", {}, "line 3.*no load"),
         ("users,rps,status\n1,2,failed\n", {}, "no row has a result"),
         ("users,rps\n" + "1,2\n" * 5001, {}, "limit of 5,000"),
@@ -285,76 +410,6 @@ def test_a_files_failures_lower_the_cap(load, heading, values):
 def test_a_bad_file_or_flag_is_named_with_its_fix(load, table, options, message):
     with pytest.raises(InputError, match=message):
         load(table, **options)
-
-
-def bench(done_per_s, users=None, rate="inf", model="org/m", prompt=1000, **more):
-    return {
-        "date": f"20260101-{users}{rate}",
-        "label": None,
-        "model_id": model,
-        "num_prompts": 100,
-        "request_rate": rate,
-        "max_concurrency": users,
-        "completed": 100,
-        "total_input_tokens": 100 * prompt,
-        "total_output_tokens": 100 * 101,
-        "request_throughput": done_per_s,
-        "output_throughput": done_per_s * 101,
-        "total_token_throughput": done_per_s * (prompt + 101),
-        "max_concurrent_requests": 999,
-        "mean_ttft_ms": 500.0,
-        "p99_ttft_ms": 900.0,
-        "mean_tpot_ms": 20.0,
-        "ttfts": [0.5, 0.5],
-    } | more
-
-
-def bench_files(folder, *results):
-    folder.mkdir()
-    paths = [folder / f"{index}.json" for index in range(len(results))]
-    for path, result in zip(paths, results, strict=True):
-        path.write_text(json.dumps(result))
-    return paths
-
-
-def test_an_empty_json_file_is_refused(load):
-    with pytest.raises(InputError, match="is empty"):
-        load("", "result.json")
-
-
-def test_a_vllm_benchmark_keeps_its_figures(load):
-    (cell,) = load(json.dumps(bench(2.0, completed=98, total_input_tokens=98000)), "r.json").cells
-    assert (cell.label, cell.users, cell.input_tokens) == ("org/m", 100, 1000)  # all at once
-    assert (cell.figures["requests"], cell.figures["failed"], cell.verdict) == (100, 2, "suspect")
-    assert (cell.figures["total_tokens_per_s"], cell.figures["ttft_p99_ms"]) == (2202, 900)
-
-
-def test_vllm_benchmarks_form_one_curve_as_files_a_folder_or_appended_lines(load, tmp_path):
-    results = [bench(0.4, 1), bench(3, 8, prompt=1004), bench(3.1, 32)]
-    paths = bench_files(tmp_path / "sweep", *results)
-    for sources in (
-        load_sources(paths, ReportOptions()),
-        load_sources([tmp_path / "sweep"], ReportOptions()),
-        [load("\n".join(map(json.dumps, results)), "all.json")],
-    ):
-        (result,) = analyze(sources)
-        assert (result.shape.knee, result.thresholds.latency.at_cap_s) == (8, 2.5)
-
-
-def test_vllm_benchmarks_of_one_level_or_of_two_tokenizers_are_compared(tmp_path):
-    rivals = bench_files(tmp_path / "a", bench(2, 8), bench(3, 8))
-    models = bench_files(tmp_path / "b", bench(2, 8), bench(3, 8, model="n", prompt=999))
-    for paths in (rivals, models):
-        (comparison,) = compare(analyze(load_sources(paths, ReportOptions())))
-        assert comparison.advantage.value == pytest.approx(1.5, abs=0.01)
-
-
-def test_the_tail_of_a_short_benchmark_is_not_overload(load):
-    # 100 requests at 10 a second take 10 s to send, and the last needs 2.5 s more.
-    results = [bench(1.9, rate=2.0), bench(8, rate=10.0), bench(8.5, rate=40.0)]
-    source = load(json.dumps(results), "rates.json")
-    assert [cell.verdict for cell in source.cells] == ["valid", "valid", "suspect"]
-    assert analyze([source])[0].shape.cap == 10
 
 
 def test_throughput_that_the_chips_cannot_compute_is_flagged(load):

@@ -12,7 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="RUN_OR_FILE",
-        help="a run folder, a CSV of results, or the JSON of `vllm bench serve`",
+        help="a run folder, a table of results, what vLLM's or SGLang's benchmark or Locust's "
+        "--csv wrote, or a folder of these",
     )
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="default: the run's folder, or one under runs/"

@@ -6,41 +6,44 @@ from pathlib import Path
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
-from locust_llm_core.runfolder.records import RUN_FILE
+from locust_llm_core.runfolder.records import RUN_FILE, read_run_info
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.sources.imported.cells import align_lengths
-from locust_llm_reports.sources.imported.columns import ColumnChoices
-from locust_llm_reports.sources.imported.files import Results, read_results
+from locust_llm_reports.sources.imported.files import FileReader
+from locust_llm_reports.sources.imported.folders import (
+    FileGroup,
+    FileGroups,
+    in_natural_order,
+)
+from locust_llm_reports.sources.imported.rows import some_of
 from locust_llm_reports.sources.imported.sweeps import to_sources
 from locust_llm_reports.sources.run_folder import load_run_folder
 from locust_llm_reports.sources.source import Source
 
+_RUN_TABLES = ("requests.csv", "itl.csv")
+
 
 def load_sources(paths: Sequence[Path], options: ReportOptions) -> list[Source]:
-    choices = ColumnChoices(options.column)
     paths = [path.parent if path.name == RUN_FILE else path for path in paths]
-    loaded: list[Source | list[Results]] = []
-    by_folder: dict[Path, list[Results]] = {}
+    reader = FileReader(options)
+    groups = FileGroups(paths, reader)
+    loaded: list[Source | FileGroup] = []
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: there is no such file or folder. Check the path.")
         if _is_run(path):
             loaded.append(load_run_folder(path, options))
-            continue
-        for file in sorted(path.glob("*.json")) if path.is_dir() else [path]:
-            results = read_results(file, choices, options)
-            # `vllm bench serve` writes a file for each level, so a folder's files are one sweep.
-            group = by_folder.setdefault(file.parent, []) if results.is_json else []
-            group.append(results)
-            if len(group) == 1:
-                loaded.append(group)
-    choices.check_all_met()
+        elif (runs := _runs_within(path)) and not groups.holds_benchmarks(path):
+            loaded += _load_variants(path, runs, options)
+        else:
+            loaded += groups.add(path)
     sources: list[Source] = []
     for each in loaded:
         if isinstance(each, Source):
             sources.append(each)
         else:
             sources += to_sources(each, options)
+    reader.choices.check_all_met()
     _check_flags_apply(sources, options)
     _keep_labels_apart(sources)
     align_lengths([cell for s in sources if not s.info for cell in (*s.cells, *s.lost)])
@@ -48,8 +51,34 @@ def load_sources(paths: Sequence[Path], options: ReportOptions) -> list[Source]:
 
 
 def _is_run(path: Path) -> bool:
-    """Tell whether to read it as a run. An empty folder is, for the error that then follows."""
-    return path.is_dir() and ((path / RUN_FILE).exists() or not any(path.glob("*.json")))
+    """Tell whether to read it as a run. One without its run.json is, for the error then."""
+    return (path / RUN_FILE).exists() or all((path / name).exists() for name in _RUN_TABLES)
+
+
+def _runs_within(folder: Path) -> list[Path]:
+    """Return the run folders that a folder holds, or else those one level further down."""
+    files = list(folder.glob(f"*/{RUN_FILE}")) or folder.glob(f"*/*/{RUN_FILE}")
+    return in_natural_order(file.parent for file in files)
+
+
+def _load_variants(folder: Path, runs: Sequence[Path], options: ReportOptions) -> list[Source]:
+    """Load the runs in the order in which they began, so that the first is the reference."""
+    infos = {run: read_run_info(run) for run in runs}
+    measured = [run for run in runs if infos[run].finished_cells] or runs
+    measured = sorted(measured, key=lambda run: infos[run].started_at)
+    sources = [load_run_folder(run, options) for run in measured]
+    # A variant whose server never started has only its log.
+    logs = (log for parent in {run.parent for run in runs} for log in parent.glob("*/server.log"))
+    tried = {*runs, *(log.parent for log in logs)}
+    if empty := [run.name for run in in_natural_order(tried - set(measured))]:
+        sources[0].cautions.append(f"Left out, with no finished cell: {some_of(empty)}.")
+    if files := [each.name for each in in_natural_order(folder.glob("*")) if _is_unread(each)]:
+        sources[0].notes.append(f"Only the runs in {folder} were read, not {some_of(files)}.")
+    return sources
+
+
+def _is_unread(path: Path) -> bool:
+    return path.is_file() and path.stem not in ("summary", "report") and path.name[0] != "."
 
 
 def _check_flags_apply(sources: Sequence[Source], options: ReportOptions) -> None:

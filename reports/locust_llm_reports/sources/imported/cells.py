@@ -1,66 +1,99 @@
 """From imported rows to cells: which rows form a curve, and what follows from their figures."""
 
-import re
+import math
 import statistics
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
+from locust_llm_core.flags import flag
 from locust_llm_core.runfolder.keys import Rate, Users, cell_key
 from locust_llm_reports.cells.stopping import KEPT_UP_SHARE
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.cells.warnings import CellWarning
 from locust_llm_reports.curves.curve import IMPORTED, group_curves
 from locust_llm_reports.curves.shape import MOST_FAILURES, failure_share
-from locust_llm_reports.sources.imported import units
-from locust_llm_reports.sources.imported.failures import SAME_WORKLOAD
-from locust_llm_reports.sources.imported.rows import ResultRow
+from locust_llm_reports.sources.imported.loads import bound_users, choose_axis
+from locust_llm_reports.sources.imported.rows import (
+    LENGTHS,
+    ResultRow,
+    Results,
+    e2e_from_parts_ms,
+    grouped,
+    grouped_by_length,
+    requests_per_s,
+    some_of,
+)
+from locust_llm_reports.sources.imported.settings import hidden_settings, unlike_repeats
 
-_Key = TypeVar("_Key", bound=Hashable)
-_REPEAT = re.compile(r"(?i)(run|trial|repeat|rep|repetition|iter(ation)?|seed|date|time).{0,9}")
 _SAME_LENGTH = 1.02
+_ARRIVALS = {
+    **dict.fromkeys(("constant", "fixed", "even", "deterministic"), "constant"),
+    **dict.fromkeys(("poisson", "exponential"), "poisson"),
+    "gamma": "gamma",
+}
 
 
-def to_cells(
-    rows: Sequence[ResultRow],
-    failed: Sequence[ResultRow],
-    label: str,
-    fallback: str,
-    notes: list[str],
-) -> list[CellSummary]:
-    """Return the rows' cells, named by `label`, their own label or model, or else `fallback`.
+def to_cells(results: Results, label: str) -> list[CellSummary]:
+    """Return the rows' cells, named by `label`, their own label or model, or else the file.
 
-    The rows that `failed` only get their labels.
+    The rows that failed only get their labels.
     """
-    owns = set(map(_own_label, rows))
-    for row in (*rows, *failed):
-        own = _own_label(row)
-        name = f"{label}, {own}" if label and {own} != owns else label or own or fallback
+    rows, everything = results.rows, [*results.rows, *results.failed]
+    owns = {row.own_label for row in rows}
+    for row in everything:
+        own = row.own_label
+        name = f"{label}, {own}" if label and {own} != owns else label or own or results.path.stem
         row.texts["label"] = name if own or own in owns else ""
     for row in rows:
         _complete(row.figures)
-    for group in _grouped(rows, lambda row: (row.texts["label"], row.texts.get("profile"))):
-        _choose_axis(group)
-        for side in ("input_tokens", "output_tokens"):
-            _join_lengths(group, side)
-    if settings := _hidden_settings(rows):
-        notes.append(f"Rows at one load differ in {', '.join(settings)}, so each has its curve.")
-        for row in (*rows, *failed):
-            row.texts["label"] += "".join(f", {name} {row.others.get(name)}" for name in settings)
-    repeats = _grouped(rows, place)
+    workloads = grouped(rows, lambda row: (row.texts["label"], row.texts.get("profile")))
+    for workload in workloads:
+        results.cautions += choose_axis(workload)
+    results.cautions += bound_users(rows)
+    for workload in workloads:
+        for length in LENGTHS:
+            _join_lengths(workload, length)
+    if settings := hidden_settings(rows):
+        names = ", ".join(settings)
+        results.notes.append(f"Rows at one load differ in {names}, so each has its curve.")
+        _add_to_labels(everything, settings, results.failed)
+    repeats = grouped(rows, lambda row: row.place)
     if len(repeats) < len(rows):
-        notes.append(
-            f"{len(rows)} rows give {len(repeats)} cells: rows with the same load were averaged. "
-            "If a column tells them apart, name it with --column label=HEADING."
-        )
+        _tell_of_averaging(results, len(repeats))
     cells = list(map(_cell, repeats))
     for curve in group_curves(cells):
         _flag_overload(curve.cells)
     return cells
 
 
+def _add_to_labels(
+    rows: Sequence[ResultRow], settings: Sequence[str], failed: Sequence[ResultRow]
+) -> None:
+    labels = {row.texts["label"] for row in rows} - {""}
+    for row in rows:
+        if not row.texts["label"] and row in failed and len(labels) == 1:
+            (row.texts["label"],) = labels
+        for name in settings:
+            if name in row.others or row.from_benchmark:
+                row.texts["label"] += f", {name} {row.others.get(name) or 'unset'}"
+
+
+def _tell_of_averaging(results: Results, cells: int) -> None:
+    fix = f"If a column tells them apart, name it with {flag('column')} label=HEADING."
+    results.notes.append(
+        f"{len(results.rows)} rows give {cells} cells: rows with the same load were averaged. {fix}"
+    )
+    levels = {same[0].level[0] or same[0].level[1] or 0 for same in unlike_repeats(results.rows)}
+    if levels:
+        results.cautions.append(
+            f"At the load {some_of([f'{level:g}' for level in sorted(levels)])}, rows were "
+            f"averaged whose throughputs differ by more than half. {fix}"
+        )
+
+
 def align_lengths(cells: Sequence[CellSummary]) -> None:
     """Give one length to a workload that each label's tokenizer counts a little differently."""
-    for side in ("input_tokens", "output_tokens"):
+    for side in LENGTHS:
         lengths: dict[str, set[int]] = {}
         for cell in cells:
             lengths.setdefault(cell.label, set()).add(getattr(cell, side) or 0)
@@ -73,27 +106,6 @@ def align_lengths(cells: Sequence[CellSummary]) -> None:
                 cell.key = cell.key._replace(curve=cell.key.curve._replace(**aligned))
 
 
-def place(row: ResultRow) -> Hashable:
-    """Return what rows share if they measure the same thing."""
-    lengths = (round(row.figures.get(side, 0)) for side in ("input_tokens", "output_tokens"))
-    return _own_label(row), row.texts.get("profile"), *lengths, _level(row)
-
-
-def _own_label(row: ResultRow) -> str:
-    return row.texts.get("label") or row.texts.get("model", "")
-
-
-def _level(row: ResultRow) -> tuple[float | None, float | None]:
-    return row.figures.get("users"), row.figures.get("rate")
-
-
-def _grouped(rows: Iterable[ResultRow], key: Callable[[ResultRow], _Key]) -> list[list[ResultRow]]:
-    groups: dict[_Key, list[ResultRow]] = {}
-    for row in rows:
-        groups.setdefault(key(row), []).append(row)
-    return list(groups.values())
-
-
 def _complete(figures: dict[str, float]) -> None:
     inputs, outputs, total = (
         figures.get(f"{side}_tokens_per_s") for side in ("input", "output", "total")
@@ -102,69 +114,35 @@ def _complete(figures: dict[str, float]) -> None:
         figures.setdefault("total_tokens_per_s", inputs + outputs)
     elif total and outputs and total > outputs:
         figures["input_tokens_per_s"] = total - outputs
-    if rate := units.requests_per_s(figures):
+    if rate := requests_per_s(figures):
         figures["requests_per_s"] = rate
-    if {"ttft_mean_ms", "tpot_mean_ms", "output_tokens"} <= figures.keys():
-        decode_ms = figures["tpot_mean_ms"] * max(0, figures["output_tokens"] - 1)
-        figures.setdefault("e2e_mean_ms", figures["ttft_mean_ms"] + decode_ms)
-    if (completed := figures.pop("completed", None)) is not None:
-        figures.setdefault("requests", completed + figures.get("failed", 0))
-        figures.setdefault("failed", max(0, figures["requests"] - completed))
-    if (succeeded := figures.pop("success_share", None)) is not None:
-        figures.setdefault("failed_share", round(max(0.0, 1 - succeeded), 9))
-    if "failed_share" in figures and figures.get("requests"):
-        figures.setdefault("failed", round(figures.pop("failed_share") * figures["requests"]))
+    if (e2e_ms := e2e_from_parts_ms(figures)) is not None:
+        figures.setdefault("e2e_mean_ms", e2e_ms)
 
 
-def _choose_axis(rows: Sequence[ResultRow]) -> None:
-    """Keep the load that was swept, where a row has both. The other is a ceiling."""
-    both = [row for row in rows if None not in _level(row)]
-    users, rates = ({row.figures[name] for row in both} for name in ("users", "rate"))
-    for row in both:
-        if len(users) == 1 or len(rates) == 1:
-            del row.figures["users" if len(rates) > 1 else "rate"]
-        else:
-            row.others["rate"] = f"{row.figures.pop('rate'):g}"
-
-
-def _join_lengths(rows: Sequence[ResultRow], side: str) -> None:
-    clusters: list[list[ResultRow]] = []
-    for row in sorted((r for r in rows if r.figures.get(side)), key=lambda r: r.figures[side]):
-        if not clusters or row.figures[side] > SAME_WORKLOAD * clusters[-1][0].figures[side]:
-            clusters.append([])
-        clusters[-1].append(row)
-    for cluster in clusters:
-        lengths = [row.figures[side] for row in cluster]
-        by_level = _grouped(cluster, _level)
-        by_length = _grouped(cluster, lambda row: row.figures[side])
-        one_each = all(len({row.figures[side] for row in same}) == 1 for same in by_level)
-        each_swept = all(len(set(map(_level, same))) > 1 for same in by_length)
+def _join_lengths(rows: Sequence[ResultRow], length: str) -> None:
+    """Give one length to rows whose measured means differ a little from level to level."""
+    for cluster in grouped_by_length((row for row in rows if row.figures.get(length)), length):
+        lengths = [row.figures[length] for row in cluster]
+        by_level = grouped(cluster, lambda row: row.level)
+        by_length = grouped(cluster, lambda row: row.figures[length])
+        one_each = all(len({row.figures[length] for row in same}) == 1 for same in by_level)
+        each_swept = all(len({row.level for row in same}) > 1 for same in by_length)
         if not each_swept and (one_each or lengths[-1] < _SAME_LENGTH * lengths[0]):
             for row in cluster:
-                row.figures[side] = statistics.median(lengths)
-
-
-def _hidden_settings(rows: Sequence[ResultRow]) -> list[str]:
-    """Return the columns, such as a chip or a flag, that change only from sweep to sweep."""
-    repeats = _grouped(rows, place)
-
-    def is_setting(name: str) -> bool:
-        if _REPEAT.fullmatch(name) or not all(name in row.others for row in rows):
-            return False
-        sweeps = _grouped(rows, lambda row: row.others[name])
-        differs = any(len({row.others[name] for row in same}) > 1 for same in repeats)
-        return differs and all(len(set(map(_level, sweep))) > 1 for sweep in sweeps)
-
-    return list(filter(is_setting, rows[0].others))
+                row.figures[length] = statistics.median(lengths)
 
 
 def _cell(rows: Sequence[ResultRow]) -> CellSummary:
     figures = {}
     for name in dict.fromkeys(name for row in rows for name in row.figures):
         values = [row.figures[name] for row in rows if name in row.figures]
-        figures[name] = sum(values) if name in ("requests", "failed") else statistics.mean(values)
+        is_count = name in ("requests", "failed", "window_s")
+        figures[name] = sum(values) if is_count else statistics.mean(values)
+    if len(rows) > 1:
+        figures["repeats"] = len(rows)
     users, input_tokens, output_tokens = (
-        round(figures.pop(name, 0)) or None for name in ("users", "input_tokens", "output_tokens")
+        round(figures.pop(name, 0)) or None for name in ("users", *LENGTHS)
     )
     texts, rate = rows[0].texts, figures.pop("rate", None)
     profile = texts.get("profile") or IMPORTED
@@ -173,9 +151,26 @@ def _cell(rows: Sequence[ResultRow]) -> CellSummary:
         texts["label"], cell_key(profile, load, input_tokens, output_tokens), figures
     )
     cell.simulated = texts.get("simulated", "").lower() in ("true", "yes", "1")
+    if not users and len(arrivals := set(map(_arrivals, rows))) == 1:
+        cell.arrivals, cv = arrivals.pop()
+        if cv:
+            figures["arrivals_cv"] = cv
     if failure_share(cell) > MOST_FAILURES:
         cell.warnings.append(CellWarning("failures", "The file counts failed requests."))
     return cell
+
+
+def _arrivals(row: ResultRow) -> tuple[str | None, float | None]:
+    """Return the process of the arrivals, with the cv of its gaps if it is gamma."""
+    try:
+        shape = float(row.texts.get("burstiness", "").replace(",", "."))
+    except ValueError:
+        shape = 0.0
+    if not shape > 0:
+        return _ARRIVALS.get(row.texts.get("arrivals", "").lower()), None
+    if math.isinf(shape):
+        return "constant", None
+    return ("poisson", None) if shape == 1 else ("gamma", shape**-0.5)
 
 
 def _flag_overload(cells: Sequence[CellSummary]) -> None:
@@ -183,7 +178,8 @@ def _flag_overload(cells: Sequence[CellSummary]) -> None:
     drain_s = 2 * cells[0].figures.get("e2e_mean_ms", 0) / 1e3
     for cell in cells:
         if cell.rate and (done := cell.figures.get("requests_per_s")):
-            sending_s = cell.figures.get("requests", 0) / cell.rate
+            sent = cell.figures.get("requests", 0) / cell.figures.get("repeats", 1)
+            sending_s = sent / cell.rate
             expected = cell.rate / (1 + drain_s / sending_s) if sending_s else cell.rate
             if done < KEPT_UP_SHARE * expected * (1 - failure_share(cell)):
                 evidence = f"Of {cell.rate:g} requests/s offered, {done:.3g} were completed."

@@ -6,10 +6,7 @@ from collections.abc import Iterator, Sequence
 from locust_llm_core.runfolder.keys import Axis, CellKey, CurveKey, load_on
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import IMPORTED, Curve
-from locust_llm_reports.sources.imported.rows import ResultRow
-
-SAME_WORKLOAD = 1.25  # mean lengths, as measured, differ a little from level to level
-_SIDES = ("input_tokens", "output_tokens")
+from locust_llm_reports.sources.imported.rows import LENGTHS, SAME_WORKLOAD, ResultRow
 
 
 def lost_cells(failed: Sequence[ResultRow], curves: Sequence[Curve]) -> Iterator[CellSummary]:
@@ -22,7 +19,7 @@ def lost_cells(failed: Sequence[ResultRow], curves: Sequence[Curve]) -> Iterator
             label, key = nearest[0].label, nearest[0].key
         elif not nearest and row.figures.keys() & {"users", "rate"}:
             label, profile = row.texts["label"], row.texts.get("profile") or IMPORTED
-            inputs, outputs = (round(row.figures.get(side, 0)) or None for side in _SIDES)
+            inputs, outputs = (round(row.figures.get(side, 0)) or None for side in LENGTHS)
             axis: Axis = "users" if "users" in row.figures else "rate"
             key = CurveKey(profile, inputs, outputs, axis)
         else:
@@ -36,6 +33,6 @@ def _distance(row: ResultRow, curve: Curve) -> float:
     names = ((row.texts["label"], curve.label), (row.texts.get("profile"), key.profile))
     if key.axis not in row.figures or any(said and said != own for said, own in names):
         return math.inf
-    lengths = ((row.figures.get(side), getattr(key, side)) for side in _SIDES)
+    lengths = ((row.figures.get(side), getattr(key, side)) for side in LENGTHS)
     apart = max((abs(math.log(said / own)) for said, own in lengths if said and own), default=0.0)
     return apart if apart <= math.log(SAME_WORKLOAD) else math.inf

@@ -1,142 +1,214 @@
 """Reads one file of results that were measured elsewhere."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import replace
 from pathlib import Path
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.tables import TABLE_LIMIT_BYTES, parse_table
+from locust_llm_core.flags import flag
+from locust_llm_core.json_records import is_json
+from locust_llm_core.tables import TABLE_LIMIT_BYTES, Table, parse_table
 from locust_llm_core.text_files import read_text
 from locust_llm_reports.options import ReportOptions
-from locust_llm_reports.sources.imported import units, vllm_bench
-from locust_llm_reports.sources.imported.columns import ColumnChoices
-from locust_llm_reports.sources.imported.headings import (
-    MS_IN,
+from locust_llm_reports.sources.imported import benchmarks
+from locust_llm_reports.sources.imported.loads import note_idle_users
+from locust_llm_reports.sources.imported.locust_history import is_history, read_history
+from locust_llm_reports.sources.imported.rows import NotResultsError, Results, some_of
+from locust_llm_reports.sources.imported.table.columns import VAGUE, ColumnChoices, ResultColumn
+from locust_llm_reports.sources.imported.table.cross_checks import cross_check
+from locust_llm_reports.sources.imported.table.guesses import infer_units, settle_throughput
+from locust_llm_reports.sources.imported.table.headings import (
+    IGNORE,
+    SPEED_PER_USER,
     meaning_of,
     names_load_and_throughput,
 )
-from locust_llm_reports.sources.imported.rows import ResultRow, read_rows
+from locust_llm_reports.sources.imported.table.markdown import markdown_tables
+from locust_llm_reports.sources.imported.table.per_user import add_up_speeds, set_speeds_aside
+from locust_llm_reports.sources.imported.table.reading import complete_counts, read_rows
+from locust_llm_reports.sources.imported.table.unread import check_unread
+from locust_llm_reports.sources.imported.table.values import split_pairs
 
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _LARGEST_TABLE_BYTES = 10_000_000
-_UNIT_NAMES = {"s": "seconds", "ms": "milliseconds"}
-_WANTED = (
-    "both a load (users, concurrency or rate) and a throughput (tokens/s or requests/s); give "
-    "other names with --column, like --column users=Threads --column total_tokens_per_s=Speed"
-)
+_OUR_SUMMARY = {"mean_in_flight", "normalized_throughput", "verdict", "warnings"}
+_BARS = str.maketrans("│┃║", "|||")
+_RULE = re.compile(r"(?m)^[-+=:| \u2500-\u257f]*[-=\u2500\u2501\u2550]{3}[-+=:| \u2500-\u257f]*$")
 
 
-@dataclass
-class Results:
-    path: Path
-    is_json: bool
-    rows: list[ResultRow] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    cautions: list[str] = field(default_factory=list)  # what the reader must check
-    failed: list[ResultRow] = field(default_factory=list)
-    guessed_throughput: bool = False
+class FileReader:
+    def __init__(self, options: ReportOptions) -> None:
+        self._options = options
+        self.choices = ColumnChoices(options.column)
+        self._latency_scale = _latency_scale(options.latency_unit)
+
+    def read(self, path: Path, *, any_json: bool = True) -> Results:
+        """Return a file's results, perhaps with no rows. Unknown JSON is tried if `any_json`."""
+        # With --save-detailed, vLLM's JSON holds every token's time.
+        is_large = path.suffix.lower() in JSON_SUFFIXES
+        text = read_text(path, TABLE_LIMIT_BYTES if is_large else _LARGEST_TABLE_BYTES)
+        if is_json(path, text) or text.lstrip()[:1] == "{":
+            return replace(self._read_json(text, path, any_json), is_json=True)
+        pages = markdown_tables(text, path)
+        if wanted := [(name, t) for name, t in pages if t.rows and self._is_header(t.header)]:
+            return self._read_page(wanted, path)
+        table = self._parse(text, path, [table for _, table in pages])
+        if is_history(table.header):
+            results = read_history(table)
+            self._add_lengths(results)
+            return results
+        if benchmarks.is_benchmark(table.header, is_json=False):
+            return self._read_benchmarks(table)
+        return self._read_table(table)
+
+    def _is_header(self, names: list[str]) -> bool:
+        return names_load_and_throughput(self.choices.meanings(names))
+
+    def _parse(self, text: str, path: Path, unwanted: list[Table]) -> Table:
+        """Return the table in a text. The lines that a terminal draws around one are left out."""
+        headers = []
+
+        def is_header(names: list[str]) -> bool:
+            if self._is_header(names):
+                headers.append(names)
+            return names in headers
+
+        try:
+            return parse_table(_RULE.sub("", text).translate(_BARS), path, is_header, _wanted())
+        except InputError as error:
+            if headers:
+                raise
+            if path.name.endswith("_stats.csv"):
+                raise NotResultsError(
+                    f"{path} has Locust's totals, with no users. Name {path.stem}_history.csv."
+                ) from None
+            if unwanted:
+                nearest = max(unwanted, key=lambda table: len(self.choices.meanings(table.header)))
+                raise NotResultsError(
+                    f"{path}: none of its tables has a row for each load, and names {_wanted()}. "
+                    f"The nearest has {some_of([repr(name[:40]) for name in nearest.header])}."
+                ) from None
+            raise NotResultsError(str(error)) from None
+
+    def _read_json(self, text: str, path: Path, any_json: bool) -> Results:
+        table = benchmarks.json_table(text, path)
+        if benchmarks.is_benchmark(table.header, is_json=True):
+            return self._read_benchmarks(table)
+        if any_json and self._is_header(table.header):
+            return self._read_table(table)
+        raise benchmarks.not_a_benchmark(path, table.lines[0])
+
+    def _read_page(self, tables: list[tuple[str, Table]], path: Path) -> Results:
+        """Read a Markdown page. Of several tables, each is a workload named by its heading."""
+        if len(tables) == 1:
+            return self._read_table(tables[0][1])
+        page, names, errors = Results(path), [name for name, _ in tables], []
+        for name, table in tables:
+            try:
+                part = self._read_table(table)
+            except InputError as error:
+                errors.append(error)
+                page.cautions.append(f"The table at line {table.lines[0] - 2} was skipped. {error}")
+                continue
+            where = "" if name and names.count(name) == 1 else f"line {table.lines[0] - 2}"
+            for row in (*part.rows, *part.failed):
+                parts = (name[:60], where, row.texts.get("profile"))
+                row.texts["profile"] = ", ".join(filter(None, parts))
+            page.add(part)
+        if errors and not page.rows:
+            raise errors[0]
+        return page
+
+    def _read_benchmarks(self, table: Table) -> Results:
+        table, cautions = benchmarks.without_changing_loads(table)
+        results, columns = self._rows(table, benchmarks.known_keys(table.header))
+        results.cautions += cautions
+        benchmarks.settle_loads(results)
+        self._complete(results, columns)
+        for column in columns.values():
+            if column.figure in (*VAGUE, SPEED_PER_USER) or not column.scale:
+                for row in results.rows:  # a key of the user's own, which says too little
+                    row.figures.pop(column.figure, None)
+        return results
+
+    def _read_table(self, table: Table) -> Results:
+        results, columns = self._rows(split_pairs(table), {})
+        if not results.rows:
+            return results
+        self._complete(results, columns)
+        is_ours = set(table.header) >= _OUR_SUMMARY
+        counts_prompts = "requests" in columns and "prompt" in columns["requests"].heading.lower()
+        for row in results.rows:
+            row.finite = False if is_ours else counts_prompts or None
+        _settle_meanings(results, columns)
+        if not is_ours:
+            check_unread(results, columns)
+            cross_check(results, columns)
+            results.cautions += note_idle_users(results.rows, table.path.name)
+        _note_columns(results, columns)
+        return results
+
+    def _rows(self, table: Table, known: dict[str, str]) -> tuple[Results, dict[str, ResultColumn]]:
+        columns = [
+            replace(column, scale=column.scale or self._latency_scale)
+            for column in self.choices.assign(table, known)
+        ]
+        by_figure = {column.figure: column for column in columns if column.figure != IGNORE}
+        return read_rows(table, columns), by_figure
+
+    def _complete(self, results: Results, columns: dict[str, ResultColumn]) -> None:
+        self._add_lengths(results)
+        for row in results.rows:
+            complete_counts(row.figures)
+            if row.level == (None, None):
+                load = columns.get("users") or columns["rate"]
+                raise InputError(
+                    f"{results.path}, line {row.line}: there is a throughput and no load. Fill in "
+                    f"{load.heading!r}, or remove the row."
+                )
+
+    def _add_lengths(self, results: Results) -> None:
+        given = {"input": self._options.input_tokens, "output": self._options.output_tokens}
+        for figures in (row.figures for row in (*results.rows, *results.failed)):
+            done = figures.get("completed") or figures.get("requests")
+            for side, length in given.items():
+                if (total := figures.pop(f"all_{side}_tokens", None)) and done:
+                    figures.setdefault(f"{side}_tokens", total / done)
+                if length:
+                    figures.setdefault(f"{side}_tokens", length)
 
 
-def read_results(path: Path, choices: ColumnChoices, options: ReportOptions) -> Results:
-    named_json = path.suffix.lower() in (".json", ".jsonl")
-    # With --save-detailed, vLLM's JSON holds every token's time.
-    text = read_text(path, TABLE_LIMIT_BYTES if named_json else _LARGEST_TABLE_BYTES)
-    results = Results(path, named_json or text.lstrip()[:1] == "{")
-    if results.is_json:
-        table = vllm_bench.parse_results(text, path)
-    else:
-        table = parse_table(
-            text, path, lambda names: names_load_and_throughput(choices.meanings(names)), _WANTED
-        )
-    columns = choices.assign(table)
-    headings = {figure: table.header[index] for figure, (index, _) in columns.items()}
-    results.rows, results.failed = read_rows(table, columns, results.cautions)
-    for row in (*results.rows, *results.failed):
-        _add_lengths(row.figures, options)
-    for row in results.rows:
-        if not row.figures.keys() & {"users", "rate"}:
-            raise InputError(
-                f"{path}, line {row.line}: there is a throughput and no load. Fill in "
-                f"{headings.get('users') or headings.get('rate')!r}, or remove the row."
-            )
-    unitless = [figure for figure, (_, meaning) in columns.items() if meaning.scale is None]
-    if options.latency_unit:
-        _scale(results.rows, unitless, _given_unit(options.latency_unit))
-        unitless = []
-    _settle_throughput(results, headings, can_use_latency=not unitless)
-    _infer_units(results, {figure: headings[figure] for figure in unitless})
-    if not results.is_json:
-        read = ", ".join(f"{name!r} as {f}" for f, name in headings.items() if name != f)
-        unread = ", ".join(repr(name) for name in list(results.rows[0].others)[:12] if name)
-        if read:
-            results.notes.append(f"Read {read}.")
-        if unread:
-            results.notes.append(f"Not read: {unread}.")
-    return results
+def _wanted() -> str:
+    return (
+        "both a load (users, concurrency or rate) and a throughput (tokens/s or requests/s); give "
+        "other names with {0}, like {0} users=Threads {0} total_tokens_per_s=Speed"
+    ).format(flag("column"))
 
 
-def _add_lengths(figures: dict[str, float], options: ReportOptions) -> None:
-    done = figures.get("completed") or figures.get("requests")
-    for side, given in (("input", options.input_tokens), ("output", options.output_tokens)):
-        name, total = f"{side}_tokens", figures.pop(f"all_{side}_tokens", None)
-        if total and done:
-            figures.setdefault(name, total / done)
-        if given:
-            figures.setdefault(name, given)
-
-
-def _given_unit(text: str) -> float:
-    meaning = meaning_of(f"ttft {text}")
+def _latency_scale(unit: str | None) -> float | None:
+    if not unit:
+        return None
+    meaning = meaning_of(f"ttft {unit}")
     if not meaning or not meaning.scale:
-        raise InputError(f"--latency-unit: {text!r:.40} is not known. Use s or ms.")
+        raise InputError(f"{flag('latency_unit')}: {unit!r:.40} is not known. Use s or ms.")
     return meaning.scale
 
 
-def _scale(rows: list[ResultRow], names: list[str], factor: float) -> None:
-    for row in rows:
-        row.figures |= {name: row.figures[name] * factor for name in names if name in row.figures}
+def _settle_meanings(results: Results, columns: dict[str, ResultColumn]) -> None:
+    """Settle what the headings leave open, and bring `columns` up to date."""
+    set_speeds_aside(results, columns)
+    stated = set(columns)
+    settle_throughput(results, columns)
+    # A throughput that was itself a guess proves no unit.
+    is_guess = bool(columns.keys() - stated) and "requests_per_s" not in columns
+    infer_units(results, columns, provable=not is_guess)
+    if SPEED_PER_USER in columns:
+        add_up_speeds(results, columns[SPEED_PER_USER])
 
 
-def _settle_throughput(results: Results, headings: dict[str, str], can_use_latency: bool) -> None:
-    """Decide what a bare `throughput` or `tokens/s` counts."""
-    for vague in ("tokens_per_s", "throughput"):
-        if vague not in headings:
-            continue
-        figure, said = "total_tokens_per_s", "input plus output tokens a second"
-        if vague == "throughput" and can_use_latency and units.counts_requests(results.rows):
-            figure, said = "requests_per_s", "requests a second, as the other columns imply"
-        for row in results.rows:
-            value = row.figures.pop(vague, None)
-            if value is not None and figure not in headings:
-                row.figures[figure] = value
-        heading = headings.pop(vague)
-        if figure not in headings:
-            headings[figure] = heading
-            results.guessed_throughput = True
-            results.cautions.append(
-                f"In {results.path.name}, {heading!r} does not say what it counts, and was taken "
-                f"as {said}. If that is wrong, so are the costs and replicas: say what it is, as "
-                f"in --column {f'output_tokens_per_s={heading}'!r}."
-            )
-
-
-def _infer_units(results: Results, headings: dict[str, str]) -> None:
-    inferred: dict[str, list[str]] = {}
-    for figure, heading in headings.items():
-        if not any(row.figures.get(figure) for row in results.rows):
-            continue
-        # A throughput that was itself a guess proves nothing.
-        stated = any("requests_per_s" in row.figures for row in results.rows)
-        provable = stated or not results.guessed_throughput
-        unit = units.only_unit(results.rows, figure) if provable else None
-        if not unit:
-            raise InputError(
-                f"{results.path}: the column {heading!r} names no unit, and the other columns do "
-                "not settle it. Give --latency-unit s or --latency-unit ms, or put the unit in "
-                "the heading."
-            )
-        _scale(results.rows, [figure], MS_IN[unit])
-        inferred.setdefault(unit, []).append(repr(heading))
-    results.notes += [
-        f"No unit is named for {', '.join(names)}. It is {_UNIT_NAMES[unit]}: by "
-        "Little's law, no other fits the load and the throughput."
-        for unit, names in inferred.items()
-    ]
+def _note_columns(results: Results, columns: dict[str, ResultColumn]) -> None:
+    read = {column.heading: figure for figure, column in columns.items()}
+    if renamed := [f"{name!r} as {figure}" for name, figure in read.items() if name != figure]:
+        results.notes.append(f"Read {', '.join(renamed)}.")
+    if unread := [repr(name) for name in results.rows[0].others if name and name not in read]:
+        results.notes.append(f"Not read: {some_of(unread)}.")

@@ -1,143 +1,129 @@
-"""From a table of results to rows of figures in our own names and units."""
+"""Imported results as they were read: a row of figures for each load that a file gives."""
 
-import contextlib
-import dataclasses
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.tables import MISSING, Table
-from locust_llm_core.units import parse_count
-from locust_llm_reports.sources.imported.headings import Meaning
+from locust_llm_reports.curves.curve import THROUGHPUTS
 
-MOST_ROWS = 5000
-_LARGEST = 1e12
-_TEXTS = ("label", "model", "profile", "status", "simulated")
-_COUNTS = ("users", "requests", "completed", "failed", "all_input_tokens", "all_output_tokens")
-_WORKED = re.compile(
-    r"|ok(ay)?|success(ful)?|succeeded|pass(ed)?|completed?|done|finished|true|yes|2\d\d( ok)?"
-    r"|valid|suspect|[✓✔✅]"
-)
-_FOOTER = re.compile(r"(grand |sub)?totals?|sum|average|avg|mean|#.*")
-_REMARK = "with a total or a remark"
-_NO_VALUE = re.compile(r"(?i)inf(inity)?|∞|unlimited")
-_NO_RESULT = re.compile(r"(?i)fail(ed|ure)?|error|oom|time ?out|timed out|crash(ed)?")
+LENGTHS = ("input_tokens", "output_tokens")
+SAME_WORKLOAD = 1.25  # mean lengths, as measured, differ a little from level to level
+_MOST_LISTED = 12
 
 
-@dataclass
+class NotResultsError(InputError):
+    """The file holds something else, so a folder can be read without it."""
+
+
+@dataclass(eq=False)
 class ResultRow:
     line: int
     figures: dict[str, float] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)
-    others: dict[str, str] = field(default_factory=dict)  # the columns with no known meaning
+    others: dict[str, str] = field(default_factory=dict)  # by heading: what could be a setting
+    from_benchmark: bool = False  # of vLLM or SGLang, whose keys are known
+    finite: bool | None = None  # whether `requests` is all that was sent; None if that is unknown
+
+    @property
+    def own_label(self) -> str:
+        return self.texts.get("label") or self.texts.get("model", "")
+
+    @property
+    def level(self) -> tuple[float | None, float | None]:
+        return self.figures.get("users"), self.figures.get("rate")
+
+    @property
+    def place(self) -> Hashable:
+        """Return what rows share if they measure the same thing."""
+        lengths = (round(self.figures.get(name, 0)) for name in LENGTHS)
+        return self.own_label, self.texts.get("profile"), *lengths, self.level
+
+    @property
+    def throughput(self) -> float:
+        return next((self.figures[name] for name in THROUGHPUTS if name in self.figures), 0.0)
 
 
-def read_rows(
-    table: Table, columns: dict[str, tuple[int, Meaning]], cautions: list[str]
-) -> tuple[list[ResultRow], list[ResultRow]]:
-    """Return the rows with a result, and those that failed.
+@dataclass
+class Results:
+    """The rows of a table, a file or a sweep, with what the reader should know of them."""
 
-    A latency with no unit keeps the number that the file gives.
-    """
-    if len(table.rows) > MOST_ROWS:
-        raise InputError(
-            f"{table.path} has {len(table.rows):,} rows, over the limit of {MOST_ROWS:,}. "
-            "Give one row for each load level, not one for each request."
-        )
-    reasons = list(_reasons_to_skip(table, columns))
-    if skipped := Counter(filter(None, reasons)):
-        lines = [str(line) for line, reason in zip(table.lines, reasons, strict=True) if reason]
-        account = "; ".join(f"{count} {reason}" for reason, count in skipped.most_common(5))
-        if all(reasons):
-            raise InputError(f"{table.path}: no row has a result: {account}.")
-        where = ", ".join(lines if len(lines) <= 12 else [*lines[:12], "..."])
-        cautions.append(f"Rows skipped in {table.path.name}: {account} (line {where}).")
-    failed = table.only(reason not in ("", _REMARK) for reason in reasons)
-    table = table.only(not reason for reason in reasons)
-    rows = _with_texts(table, columns)
-    for figure, (index, meaning) in columns.items():
-        if figure in _TEXTS:
-            continue
-        values = _numbers(table, index, figure)
-        if figure.endswith("_share") and _in_percent(table, index, values):
-            values = [value and value / 100 for value in values]
-        elif figure == "failed_share" and any(values):
-            cautions.append(
-                f"In {table.path.name}, {table.header[index]!r} was taken as a fraction, so 0.5 is "
-                "half of the requests. If it is in percent, add % to its heading."
-            )
-        for row, value in zip(rows, values, strict=True):
-            if value is not None:
-                row.figures[figure] = value * (meaning.scale or 1.0)
-    return rows, _with_places(failed, columns)
+    path: Path
+    rows: list[ResultRow] = field(default_factory=list)
+    failed: list[ResultRow] = field(default_factory=list)  # the rows with no result
+    notes: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)  # what the reader must check
+    is_json: bool = False
+
+    def add(self, other: "Results") -> None:
+        self.rows += other.rows
+        self.failed += other.failed
+        self.notes += other.notes
+        self.cautions += other.cautions
 
 
-def _with_texts(table: Table, columns: dict[str, tuple[int, Meaning]]) -> list[ResultRow]:
-    rows = list(map(ResultRow, table.lines))
-    for name in columns.keys() & _TEXTS:
-        for row, text in zip(rows, table.texts(columns[name][0]), strict=True):
-            row.texts[name] = text
-    for index in sorted(set(range(len(table.header))) - {index for index, _ in columns.values()}):
-        for row, text in zip(rows, table.texts(index), strict=True):
-            row.others[table.header[index]] = text
-    return rows
+def grouped(
+    rows: Iterable[ResultRow], key: Callable[[ResultRow], Hashable]
+) -> list[list[ResultRow]]:
+    groups: dict[Hashable, list[ResultRow]] = {}
+    for row in rows:
+        groups.setdefault(key(row), []).append(row)
+    return list(groups.values())
 
 
-def _with_places(failed: Table, columns: dict[str, tuple[int, Meaning]]) -> list[ResultRow]:
-    """Read the loads and lengths of failed rows, each alone, as such rows may hold anything."""
-    rows = _with_texts(failed, columns)
-    for row, texts in zip(rows, failed.rows, strict=True):
-        alone = dataclasses.replace(failed, rows=[texts], lines=[row.line])
-        for name in columns.keys() & {"users", "rate", "input_tokens", "output_tokens"}:
-            with contextlib.suppress(InputError):
-                if value := _numbers(alone, columns[name][0], name)[0]:
-                    row.figures[name] = value
-    return rows
+def grouped_by_length(rows: Iterable[ResultRow], length: str) -> list[list[ResultRow]]:
+    """Return groups whose lengths could be those of one workload, the shortest first."""
+    groups: list[list[ResultRow]] = []
+    shortest = -1.0
+    for row in sorted(rows, key=lambda row: row.figures.get(length, 0)):
+        if row.figures.get(length, 0) > SAME_WORKLOAD * shortest:
+            shortest = row.figures.get(length, 0)
+            groups.append([])
+        groups[-1].append(row)
+    return groups
 
 
-def _reasons_to_skip(table: Table, columns: dict[str, tuple[int, Meaning]]) -> Iterator[str]:
-    results = [i for name, (i, m) in columns.items() if m.is_throughput and name != "rate"]
-    loads = [columns[name][0] for name in ("users", "rate") if name in columns]
-    for row in table.rows:
-        status = row[columns["status"][0]].strip() if "status" in columns else ""
-        values = [row[index].strip().lower() for index in results]
-        if any(_FOOTER.fullmatch(row[index].strip().lower()) for index in (0, *loads)):
-            yield _REMARK
-        elif not _WORKED.fullmatch(unicodedata.normalize("NFKC", status).lower().strip(".!*")):
-            yield f"with the status {status!r:.40}"
-        elif all(v in MISSING or _NO_RESULT.fullmatch(v) or not v.strip("0.,") for v in values):
-            yield "with no throughput"
-        else:
-            yield ""
+def tokens_per_request(figures: dict[str, float]) -> dict[str, float]:
+    """Return what one request adds to each throughput, where the lengths tell."""
+    inputs, outputs = (figures.get(name, 0) for name in LENGTHS)
+    counts = {
+        "requests_per_s": 1.0,
+        "input_tokens_per_s": inputs,
+        "output_tokens_per_s": outputs,
+        "total_tokens_per_s": inputs + outputs if inputs and outputs else 0,
+    }
+    return {name: count for name, count in counts.items() if count}
 
 
-def _numbers(table: Table, index: int, figure: str) -> list[float | None]:
-    texts = table.texts(index)
-    is_share = figure.endswith("_share")
-    rows = [list(row) for row in table.rows]
-    for row, text in zip(rows, texts, strict=True):
-        if figure in ("users", "rate") and _NO_VALUE.fullmatch(text):
-            row[index] = ""
-        elif figure.endswith("_tokens") and re.fullmatch(r"\d+ ?[kK]", text):
-            row[index] = str(parse_count(text.replace(" ", ""), str(table.path), low=0))
-        elif is_share:
-            row[index] = text.removesuffix("%")
-    whole = figure in _COUNTS or figure.endswith("_tokens")
-    values = dataclasses.replace(table, rows=rows).numbers(index, whole=whole)
-    for number, value in enumerate(values):
-        least = {"users": 1, "rate": 1e-6}.get(figure, 0)
-        if value is None or (least <= value <= _LARGEST and (figure != "users" or value % 1 == 0)):
-            continue
-        raise InputError(
-            f"{table.where(number, index)}: {texts[number]!r:.40} cannot be {figure}. "
-            "Correct it, or remove the row."
-        )
-    return values
+def requests_per_s(figures: dict[str, float]) -> float | None:
+    """Return the requests completed each second, as stated or as tokens and lengths imply."""
+    counts = tokens_per_request(figures).items()
+    return next((figures[name] / count for name, count in counts if figures.get(name)), None)
 
 
-def _in_percent(table: Table, index: int, values: list[float | None]) -> bool:
-    marked = re.search(r"(?i)%|pct|percent", " ".join([table.header[index], *table.texts(index)]))
-    return bool(marked) or any(value > 1 for value in filter(None, values))
+def e2e_from_parts_ms(figures: dict[str, float]) -> float | None:
+    if not {"ttft_mean_ms", "tpot_mean_ms", "output_tokens"} <= figures.keys():
+        return None
+    return figures["ttft_mean_ms"] + figures["tpot_mean_ms"] * max(0, figures["output_tokens"] - 1)
+
+
+def typical_e2e_s(figures: dict[str, float]) -> float | None:
+    """Return a request's mean time, or else its median."""
+    ms = figures.get("e2e_mean_ms") or e2e_from_parts_ms(figures) or figures.get("e2e_p50_ms")
+    return ms / 1e3 if ms else None
+
+
+def in_flight(figures: dict[str, float]) -> float | None:
+    """Return the mean number of requests in flight, as stated or by Little's law."""
+    rate, seconds = requests_per_s(figures), typical_e2e_s(figures)
+    return figures.get("mean_in_flight") or (rate * seconds if rate and seconds else None)
+
+
+def has_failures(figures: dict[str, float]) -> bool:
+    return bool(figures.get("failed") or figures.get("failed_share"))
+
+
+def some_of(items: Sequence[object]) -> str:
+    """Return the first dozen items, for a message."""
+    shown = ", ".join(map(str, items[:_MOST_LISTED]))
+    return f"{shown}, ..." if len(items) > _MOST_LISTED else shown

@@ -5,9 +5,10 @@ from locust_llm_core.model.transformer import find_model
 from locust_llm_reports.curves.curve import group_curves
 from locust_llm_reports.diagnosis.utilization import apply_roofline
 from locust_llm_reports.options import ReportOptions
-from locust_llm_reports.sources.imported.cells import place, to_cells
+from locust_llm_reports.sources.imported.cells import to_cells
 from locust_llm_reports.sources.imported.failures import lost_cells
-from locust_llm_reports.sources.imported.files import Results
+from locust_llm_reports.sources.imported.folders import FileGroup, skipped_note
+from locust_llm_reports.sources.imported.rows import Results
 from locust_llm_reports.sources.source import Source
 
 _MOST_CURVES = 100
@@ -17,28 +18,43 @@ _UNCHECKED = (
 )
 
 
-def to_sources(files: list[Results], options: ReportOptions) -> list[Source]:
+def to_sources(group: FileGroup, options: ReportOptions) -> list[Source]:
     """Make one sweep of the files, or rivals if all measure the same, like before and after."""
     options.check_hardware()
-    places = {frozenset(map(place, results.rows)) for results in files}
-    sweeps = [[results] for results in files] if len(places) == 1 else [files]
+    working = [results for results in group.files if results.rows]
+    if not working:
+        raise _no_result(group)
+    places = {frozenset(row.place for row in results.rows) for results in working}
+    if len(places) == 1 and not group.is_one_sweep:
+        sweeps, rest = working, [results for results in group.files if not results.rows]
+    else:
+        sweeps, rest = [Results(group.path.resolve())], group.files
+    for results in rest:
+        sweeps[0].add(results)
+    sweeps[0].cautions += group.cautions
+    if group.strays:
+        sweeps[0].notes.append(skipped_note(group.strays))
     return [_to_source(sweep, options) for sweep in sweeps]
 
 
-def _to_source(files: list[Results], options: ReportOptions) -> Source:
-    path = files[0].path if len(files) == 1 else files[0].path.resolve().parent
-    rows = [row for results in files for row in results.rows]
-    notes = [_UNCHECKED, *(note for results in files for note in results.notes)]
-    failed = [row for results in files for row in results.failed]
-    cells = to_cells(rows, failed, options.label, path.stem, notes)
+def _no_result(group: FileGroup) -> InputError:
+    if not group.files:
+        return group.errors[0] if group.errors else InputError(f"{group.path} holds no results.")
+    first = group.files[0]
+    return InputError(f"{first.path}: no row has a result. {' '.join(first.cautions)}")
+
+
+def _to_source(sweep: Results, options: ReportOptions) -> Source:
+    path, rows = sweep.path, sweep.rows
+    cells = to_cells(sweep, options.label)
     if len(curves := group_curves(cells)) > _MOST_CURVES:
         raise InputError(
             f"{path} holds {len(curves):,} curves, over the limit of {_MOST_CURVES}: there is one "
             "for each model, workload and length. Report on a part of it."
         )
-    source = Source(path, cells, options, notes)
-    source.cautions = [caution for results in files for caution in results.cautions]
-    source.lost = list(lost_cells(failed, curves))
+    source = Source(path, cells, options, list(dict.fromkeys([_UNCHECKED, *sweep.notes])))
+    source.cautions = list(dict.fromkeys(sweep.cautions))
+    source.lost = list(lost_cells(sweep.failed, curves))
     if options.hardware:
         models = {row.texts["label"]: row.texts.get("model") for row in rows}
         for curve in curves:
