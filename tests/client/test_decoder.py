@@ -16,7 +16,13 @@ from locust_llm.client.events import EVENT_LIMIT_BYTES
 CAPTURED = sorted(Path(__file__).with_name("captured").glob("*.sse"))
 WORD, BLANK = sse(delta(content="é")), sse(delta(content=""))
 COMPLETION = sse({"choices": [{"text": "a"}]})
+FIRST_IN_BATCH = [WORD, WORD, COMPLETION, sse({"content": "a"} | delta(content="b"))]
 NEARLY_PLAIN = [
+    sse({"content": "other"} | delta(content="b")),
+    WORD.replace("é".encode(), b'a""b'),
+    WORD.replace("é".encode(), b"a\\"),
+    WORD.replace("é".encode(), b"\xff"),
+    WORD.replace('"é"'.encode(), b'"'),
     WORD[:-2] + WORD[6:],
     WORD[:-1] + WORD[6:],
     WORD[:-1],
@@ -89,10 +95,11 @@ def test_any_split_of_any_stream_gives_the_same_facts(stream, random, http_statu
 def test_a_batch_gives_the_same_facts_as_its_chunks(batch, data):
     for odd in data.draw(st.lists(events | st.sampled_from(NEARLY_PLAIN), max_size=2)):
         batch.insert(data.draw(st.integers(0, len(batch))), odd)
-    opening = [(1.0, WORD), (2.0, WORD)]
+    opening = [(1.0, WORD), (2.0, WORD), *[(2.5, data.draw(st.sampled_from(FIRST_IN_BATCH)))] * 4]
     reply = ReplyDecoder(keep_text=True)
-    for at, piece in opening:
+    for at, piece in opening[:2]:
         reply.feed(piece, at)
+    reply.feed_all([piece for _, piece in opening[2:]], 2.5)
     reply.feed_all(batch, 3.0)
     reply.end(1e3, clean=True)
     assert facts(reply) == facts(decode([*opening, *((3.0, piece) for piece in batch)]))

@@ -7,11 +7,9 @@ one look like the other.
 import gzip
 import itertools
 import socket
-import ssl
 import zlib
 
 import pytest
-import trustme
 from processes import free_port
 from scripted import (
     END,
@@ -325,12 +323,10 @@ def test_ipv6_works(send_all):
     assert row.status == "ok"
 
 
-def test_tls_is_verified(send_all):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    with Server(lambda call: plain(call, ttft=FIRST), tls=context) as server:
+def test_tls_is_verified(send_all, certificate):
+    with Server(lambda call: plain(call, ttft=FIRST), tls=certificate.context) as server:
         trusted, (untrusted,) = send_all(
-            {"host": server.url, "times": 2, "ca_pem": authority.cert_pem.bytes().decode()},
+            {"host": server.url, "times": 2, "ca_pem": certificate.ca_pem},
             {"host": server.url},
         )
     assert [(row.status, row.frames) for row in trusted] == [("ok", 8)] * 2

@@ -5,7 +5,6 @@ kept is bounded, whatever the server sends.
 """
 
 import math
-from array import array
 from collections import Counter
 from operator import sub
 
@@ -13,23 +12,23 @@ from msgspec import UNSET
 
 from locust_llm.client.compression import Unpacker, UnpackError
 from locust_llm.client.counts import Shown, Stated
+from locust_llm.client.envelope import Envelope, envelope_of
 from locust_llm.client.events import EVENT_LIMIT_BYTES, EventSplitter, TooLargeError
 from locust_llm.client.frames import (
     NOT_A_FRAME,
-    RETURN,
     Choice,
     Delta,
     answer_and_reasoning,
     decode_frame,
     message_in,
-    plain_answers,
 )
 from locust_llm_core.runfolder.histogram import count_gaps
 from locust_llm_core.runfolder.measurement import Status
 
 _ERROR_BODY_LIMIT_BYTES = 65536
-_TIMES_KEPT = 4096
-_CLOSING_BRACE = ord("}")
+_TIMES_KEPT = 512
+_RETURN, _CLOSING_BRACE = b"\r}"  # as numbers, which are found faster
+_ENDING_CHUNKS = 3  # the last token, usage and [DONE], which are not worth an envelope
 _TOGETHER_S = 1e-4  # no model decodes this fast
 _NOT_COMPRESSED = ("", "identity", "none", "utf-8")  # the last two are common mistakes
 _MALFORMED = "malformed frame"
@@ -43,12 +42,14 @@ class ReplyDecoder:
         self.failure: tuple[Status, str] | None = None
         self.frames = self.untimed_frames = 0
         self.first_at: float | None = None
+        self.last_at: float | None = None
         self.answer_at: float | None = None
         self.finished_at: float | None = None
         self.finish_reason = ""
         self.answering = False  # the answer is under way, so more of it only needs counting
+        self._reasoning = False  # the same, for reasoning
         self.shown, self.stated = Shown(), Stated()
-        self._times = array("d")  # of the token frames whose gaps are not counted yet
+        self._times: list[float] = []  # of the token frames whose gaps are not counted yet
         self._gaps: Counter[int] = Counter()
         self._first_frame_at = 0.0
         self._opened = False
@@ -58,6 +59,8 @@ class ReplyDecoder:
         self._events = EventSplitter()
         self._streaming = self._between_events = False
         self._unpacker: Unpacker | None = None
+        self._envelope: Envelope | None = None
+        self._sought_envelope = False
         self._whole: bytearray | None = None  # a body that is no stream
         self._stray = ""
 
@@ -66,8 +69,8 @@ class ReplyDecoder:
         return self._text.decode() if self._text else ""
 
     @property
-    def last_at(self) -> float | None:
-        return self._times[-1] if self._times else None
+    def compressed(self) -> bool:
+        return self._unpacker is not None
 
     @property
     def gaps(self) -> Counter[int]:
@@ -87,7 +90,7 @@ class ReplyDecoder:
             return
         if self._between_events:  # the hot path: whole events, of one line each
             line, _, rest = chunk.partition(b"\n")
-            if rest == b"\n" and RETURN not in line and len(line) < EVENT_LIMIT_BYTES:
+            if rest == b"\n" and _RETURN not in line and len(line) < EVENT_LIMIT_BYTES:
                 if line[:7] == b"data: {" and line[-1] == _CLOSING_BRACE:
                     self._take_frame(line[6:], at)
                     return
@@ -101,17 +104,23 @@ class ReplyDecoder:
             self._between_events = self._streaming and self._events.between_events
 
     def feed_all(self, chunks: list[bytes], at: float) -> None:
-        """Do as `feed` would for each, but faster where all only go on with the answer."""
+        """Do as `feed` would for each, but faster where they only go on with the answer."""
         plain = self.answering and self._between_events and not self.over
-        if plain and (answers := plain_answers(b"".join(chunks))):
-            text = "".join(answers)
-            self.frames += len(answers)
+        if plain and not self._sought_envelope and len(chunks) > _ENDING_CHUNKS:
+            self._envelope, self._sought_envelope = envelope_of(chunks[0]), True
+        if plain and self._envelope and (texts := self._envelope.texts(chunks)):
+            # The hot path, so `_take_token` and `_take_blank` are written out.
+            text = "".join(texts)
+            self.frames += len(texts)
+            self.last_at = at
             self.shown.text_bytes += len(text.encode())
-            self.shown.blank_frames += answers.count("")
-            self._times.fromlist([at] * len(answers))
+            if not all(texts):
+                self.shown.blank_frames += texts.count("")
+            self._times += [at] * len(texts)
             if len(self._times) > _TIMES_KEPT:
                 self._fold_times()
-            self._take_answer(text, at)
+            if self._text is not None:
+                self._take_answer(text, at)
         else:
             for chunk in chunks:
                 self.feed(chunk, at)
@@ -215,17 +224,23 @@ class ReplyDecoder:
         with_token = False
         if choices:
             choice = choices[0]
-            answer = choice.delta.content if choice.delta else choice.text
-            if answer and self.answering and type(answer) is str and not choice.finish_reason:
+            delta = choice.delta
+            answer = delta.content if delta else choice.text
+            text = answer or (delta and (delta.reasoning or delta.reasoning_content))
+            goes_on = self.answering if answer else self._reasoning
+            if text and goes_on and type(text) is str and not choice.finish_reason:
                 # The hot path again, so `_take_token` is written out.
                 with_token = True
                 self.frames += 1
-                self.shown.text_bytes += len(answer.encode())
+                self.last_at = at
+                self.shown.text_bytes += len(text.encode())
                 self._times.append(at)
                 if len(self._times) > _TIMES_KEPT:
                     self._fold_times()
-                if self._text is not None:
-                    self._take_answer(answer, at)
+                if not answer:
+                    self.shown.reasoning_frames += 1
+                elif self._text is not None:
+                    self._take_answer(text, at)
             else:
                 with_token = self._take_choice(choice, at)
         if frame.usage:
@@ -245,6 +260,7 @@ class ReplyDecoder:
                 self.shown.tool_frames += 1
             elif reasoning:
                 self.shown.reasoning_frames += 1
+                self._reasoning = self.frames > self.shown.first_frames
             if answer:
                 self._take_answer(answer, at)
         elif delta.content == "" and self.finished_at is None:
@@ -262,7 +278,7 @@ class ReplyDecoder:
             self.finished_at, self._ended_blank, self._finished_early = None, False, True
         if self.first_at is None:
             self.first_at, self.shown = at, Shown(blanks_before=self.frames)
-            self._times, self._gaps, self.frames = array("d"), Counter(), 0
+            self._times, self._gaps, self.frames = [], Counter(), 0
         self._count_frame(at)
         self.shown.text_bytes += len(text.encode())
         if self.frames == self.shown.first_frames:
@@ -282,7 +298,7 @@ class ReplyDecoder:
         self._count_frame(at)
 
     def _finish(self, reason: str, at: float) -> None:
-        self.answering = False
+        self.answering = self._reasoning = False
         if self.finished_at is None:
             self.finished_at, self.finish_reason = at, reason
         elif reason == "content_filter":  # a filter may judge the reply after its end
@@ -296,6 +312,7 @@ class ReplyDecoder:
         elif self.frames == self.shown.first_frames and at - self._times[-1] < _TOGETHER_S:
             self.shown.first_frames += 1
         self.frames += 1
+        self.last_at = at
         self._times.append(at)
         if len(self._times) > _TIMES_KEPT:
             self._fold_times()

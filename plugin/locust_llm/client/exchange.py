@@ -27,15 +27,17 @@ class Exchange:
         self.replica = ""  # where it must go, or went, if there are several hosts
         self.errno: int | None = None  # of a connection that failed
         self.resent = self.mistimed = self.kernel_stamped = False
+        self.watched = False  # someone follows its progress, so each frame is read as it comes
+        self.itl_weight = 1
 
     def judge_first_token(self, lag_s: float) -> None:
-        """Call after the read that brought it. A kernel stamp belongs to the last packet read."""
+        """Say whether the last read lost its time. A kernel stamp is that of the last packet."""
         if self.reply.frames > 1 or not self.kernel_stamped:
             ttft_s = (self.reply.first_at or 0.0) - (self.sent_at or 0.0)
             self.mistimed = lag_s > max(_LAG_THAT_MATTERS_S, _LAG_THAT_MATTERS_SHARE * ttft_s)
 
     def judge_bunch(self, frames: int, lag_s: float) -> None:
-        """Frames that came in one read: the server sent them together, or we were late."""
+        """Forget the times of frames that came in one read, if that was because we were late."""
         if lag_s > _LAG_THAT_MATTERS_S:
             self.reply.forget_times(frames - 1)
 
@@ -70,6 +72,7 @@ class Exchange:
             asked_output_tokens=request.max_tokens if request.ignore_eos else None,
             cacheable_tokens=request.cacheable_tokens,
             mistimed=self.mistimed,
+            itl_weight=self.itl_weight,
             resent=self.resent,
             repeated=request.repeated,
         )

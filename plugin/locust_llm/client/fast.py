@@ -4,20 +4,18 @@ from functools import partial
 from typing import Any
 
 import gevent
-import httptools
 import msgspec
-from gevent.event import Event
 
 from locust_llm.client import clock
 from locust_llm.client.exchange import Exchange
 from locust_llm.client.first_token_poll import BEHIND_S, FIRST_TOKENS
 from locust_llm.client.lag import LagMonitor
+from locust_llm.client.response import Response
 from locust_llm.client.stamped_socket import StampedSocket
 from locust_llm.client.target import Target, address_of, tls_context
 from locust_llm.client.transport import LINGER_S, UnansweredError
 from locust_llm_core.version import VERSION
 
-_HEADER_LIMIT_BYTES = 128 * 1024
 _READ, _WRITE = 1, 2
 
 
@@ -35,15 +33,17 @@ class FastConnection:
         self._paths = target.request_paths()
         self._socket: StampedSocket | None = None
         self._watchers: list[Any] = []
-        self._reading: _Response | None = None
+        self._reading: Response | None = None
         self._unsent = memoryview(b"")
 
     def perform(self, exchange: Exchange) -> None:
         reused = self._socket is not None
         socket = self._socket or self._open(exchange)
         self._unsent = memoryview(socket.seal(self._encode(exchange)))
-        self._reading = response = _Response(exchange, self._lag)
-        FIRST_TOKENS.add(socket.fileno(), partial(self._read, socket))
+        read = partial(self._read, socket)
+        self._reading = response = Response(
+            exchange, socket, read, self._lag, self._target.timeout_s
+        )
         exchange.sent_at = response.at = clock.now()
         try:
             self._write()
@@ -53,8 +53,7 @@ class FastConnection:
                 response.settled.wait(LINGER_S)
         finally:
             self._reading = None
-            response.drop_parser()
-            FIRST_TOKENS.discard(socket.fileno())
+            response.close()
         exchange.ended_at = response.at
         if self._unsent or not response.reusable:
             self.close()
@@ -118,81 +117,14 @@ class FastConnection:
         except OSError:
             data = None
         if data and response and not response.ended:
-            response.take(data, socket)
+            response.take(data)
             if (
                 socket.read_at - socket.arrived_at > BEHIND_S
                 and socket.read_at > FIRST_TOKENS.due_at
+                and not response.skimmed  # whose bytes wait on purpose
             ):
                 FIRST_TOKENS.look(socket.read_at)
         elif data != b"":  # closed, or speaking out of turn
             if response:
                 response.take_close()
             self.close()
-
-
-class _Response:
-    """HTTP's framing around one reply. httptools calls the `on_` methods."""
-
-    def __init__(self, exchange: Exchange, lag: LagMonitor) -> None:
-        self._exchange, self._reply, self._lag = exchange, exchange.reply, lag
-        self._parser: Any = httptools.HttpResponseParser(self)
-        self._bodiless_bytes = 0
-        self._sized = self._timed = False
-        self._encoding = ""
-        self.at = 0.0
-        self.settled = Event()
-        self.begun = self.ended = self.clean = self.reusable = False
-
-    def take(self, data: bytes, socket: StampedSocket) -> None:
-        self.at, self.begun = socket.arrived_at, True
-        self._bodiless_bytes += len(data)
-        reply = self._reply
-        frames = reply.frames
-        try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-            self.reusable = False
-            if not self.ended:
-                reply.fail("stream_error", f"the reply is not HTTP: {error}")
-        if self._bodiless_bytes > _HEADER_LIMIT_BYTES:
-            reply.fail("stream_error", f"headers passed {_HEADER_LIMIT_BYTES >> 10} KiB")
-        if not self._timed and reply.first_at is not None:
-            self._timed, self._exchange.kernel_stamped = True, socket.kernel_stamped
-            self._exchange.judge_first_token(self._lag.lag_s())
-            FIRST_TOKENS.discard(socket.fileno())
-        if reply.frames > frames + 1:
-            self._exchange.judge_bunch(reply.frames - frames, self._lag.lag_s())
-        if reply.over or self.ended:
-            self.settled.set()
-
-    def drop_parser(self) -> None:
-        """It refers back to us, and collecting such cycles stalls the loop for 100 ms."""
-        self._parser = None
-
-    def take_close(self) -> None:
-        if not self.ended:
-            self.ended, self.clean = True, self._reply.http_status is not None and not self._sized
-            if not self.clean:
-                self.at = clock.now()
-        self.settled.set()
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        name = name.lower()
-        if name in (b"content-length", b"transfer-encoding"):
-            self._sized = True
-        elif name == b"content-encoding":
-            self._encoding = value.decode("latin-1")
-
-    def on_headers_complete(self) -> None:
-        if (status := self._parser.get_status_code()) >= 200 and not self.ended:
-            self._reply.begin(status, self._encoding)
-
-    def on_body(self, body: bytes) -> None:
-        self._bodiless_bytes = 0
-        if not self.ended:
-            self._reply.feed(body, self.at)
-
-    def on_message_complete(self) -> None:
-        if self._reply.http_status is not None:  # not after 100 Continue
-            self.ended = self.clean = True
-            self.reusable = self._parser.should_keep_alive()

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any
 
 import msgspec
 
@@ -62,54 +62,8 @@ class Frame(msgspec.Struct, gc=False):
     error: Any = None
 
 
-# A frame with some of the answer, and nothing else that we read. Any other fails to decode.
-class _PlainDelta(msgspec.Struct, gc=False):
-    content: str
-    role: str | None = None
-    reasoning: Literal[""] | None = None
-    reasoning_content: Literal[""] | None = None
-    refusal: Literal[""] | None = None
-    tool_calls: Annotated[list[Any], msgspec.Meta(max_length=0)] | None = None
-    function_call: None = None
-
-
-class _PlainChoice(msgspec.Struct, gc=False):
-    delta: _PlainDelta | None = None
-    message: None = None
-    text: str | None = None
-    finish_reason: Literal[""] | None = None
-
-
-class _PlainFrame(msgspec.Struct, gc=False):
-    choices: tuple[_PlainChoice]
-    usage: None = None
-    error: None = None
-
-
 decode_frame = msgspec.json.Decoder(Frame).decode
-_decode_plain = msgspec.json.Decoder(_PlainFrame).decode_lines
-RETURN = ord("\r")  # a number is found faster than bytes are
 NOT_A_FRAME = (msgspec.DecodeError, UnicodeError, RecursionError)
-
-
-def plain_answers(chunk: bytes) -> list[str] | None:
-    """Return each frame's text, if the chunk is whole events that hold an answer and no more.
-
-    This is the hot path, so one call decodes them all. Since `}{` is never inside a JSON value,
-    each line holds at least one frame, and the counts below show that it holds no more.
-    """
-    if chunk[:7] != b"data: {" or chunk[-3:] != b"}\n\n" or RETURN in chunk:
-        return None
-    lines = chunk[6:-2].replace(b"}\n\ndata: {", b"}\n{")
-    breaks = (len(chunk) - len(lines) - 8) // 7
-    try:
-        choices = [frame.choices[0] for frame in _decode_plain(lines)]
-    except NOT_A_FRAME:
-        return None
-    answers = [choice.delta.content if choice.delta else choice.text for choice in choices]
-    if len(answers) != breaks + 1 or lines.count(b"\n") != breaks or None in answers:
-        return None
-    return cast("list[str]", answers)
 
 
 def answer_and_reasoning(content: Content) -> tuple[str, str]:

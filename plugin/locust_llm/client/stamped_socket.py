@@ -26,6 +26,7 @@ class StampedSocket:
     def __init__(self, address: Address, tls: ssl.SSLContext | None) -> None:
         self.arrived_at = self.read_at = 0.0
         self.kernel_stamped = False
+        self._wake_bytes = 1
         self._tls: ssl.SSLObject | None = None
         # TLS runs through memory, so that we still do the reads and get their stamps.
         self._incoming = ssl.MemoryBIO() if tls else None
@@ -61,14 +62,20 @@ class StampedSocket:
                 return
 
     def seal(self, data: bytes) -> bytes:
-        """What to send so that the server reads `data`."""
+        """Return what to send so that the server reads `data`."""
         if self._tls is None or self._outgoing is None:
             return data
         self._tls.write(data)
         return self._outgoing.read()
 
+    def wake_at(self, size: int) -> None:
+        """Have the socket count as readable only once that many bytes wait, or it has closed."""
+        if size != self._wake_bytes and self.fileno() >= 0:
+            self._wake_bytes = size
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
+
     def read(self, not_before: float) -> bytes | None:
-        """Bytes, perhaps none yet; None once the server has closed. Sets `arrived_at`."""
+        """Return bytes, perhaps none yet, and set `arrived_at`. None means a closed socket."""
         if HAS_STAMPS:
             data, stamps, _, _ = self._socket.recvmsg(_READ_BYTES, 64)
         else:

@@ -101,14 +101,16 @@ class CellLoad:
         self._in_flight.close(exchange, row)
         if row.status == "cancelled":
             return
-        # Locust keeps one entry for each text, so ids and counts are taken out.
-        error = re.sub(r"[\w-]*\d{4}[\w-]*", "#", f"{row.status}: {row.error:.120}")
+        error = None
+        if row.failed:
+            # Locust keeps one entry for each text, so ids and counts are taken out.
+            error = re.sub(r"[\w-]*\d{4}[\w-]*", "#", f"{row.status}: {row.error:.120}")
         self._environment.events.request.fire(
             request_type="POST",
             name=row.profile,
             response_time=row.e2e_ms or row.open_ms,
             response_length=row.output_tokens or 0,
-            exception=error if row.failed else None,
+            exception=error,
             context={},
         )
         if row.status == "ok" and row.ttft_ms is not None:

@@ -47,8 +47,10 @@ class InFlight:
             self._frames += row.frames
             self._input_tokens += row.asked_input_tokens or row.input_tokens or 0
             self._last_token_at = max(self._last_token_at, exchange.reply.last_at or 0.0)
-        if row.status == "ok":
-            self._gaps[int(row.sent_at // SLOT_S), row.profile].update(exchange.reply.gaps)
+        if row.status == "ok" and row.itl_weight:
+            histogram = self._gaps[int(row.sent_at // SLOT_S), row.profile]
+            for bucket, count in exchange.reply.gaps.items():
+                histogram[bucket] += count * row.itl_weight
         elif exchange.errno in _OWN_LIMITS:
             self.fault = f"ran out of sockets ({row.error}); raise ulimit -n or add workers"
 

@@ -33,6 +33,7 @@ class Stagger:
         if self.needs_pilot:
             self._troubled |= self._pilot is not None
             self._pilot, self._pause_s = exchange, pause_s
+            exchange.watched = True
 
     def expect_no_pilot(self) -> None:
         self._troubled = True

@@ -51,7 +51,11 @@ def _rows_lost(record: CellRecord, rows: Rows) -> Iterator[CellWarning]:
 
 def _client_lag(record: CellRecord, succeeded: Rows) -> Iterator[CellWarning]:
     share = succeeded["mistimed"].mean() if len(succeeded) else 0.0
-    untimed, frames = succeeded["untimed_frames"].sum(), succeeded["frames"].sum()
+    weights = succeeded["itl_weight"]
+    untimed, frames = (
+        (succeeded["untimed_frames"] * weights).sum(),
+        (succeeded["frames"] * weights).sum(),
+    )
     if share > _SOME_REQUESTS:
         yield CellWarning(
             "client_lag",

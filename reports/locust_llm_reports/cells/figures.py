@@ -24,6 +24,7 @@ def add_figures(
 ) -> None:
     """Fill in a cell, or one part of a mix, from its rows in the order sent."""
     window = window_of(record)
+    _add_itl_sample(cell, window.begun(rows).succeeded)
     cell.has_turns = bool((rows["turn"] > 1).any())
     cell.slo = str(slo) if slo else None
     _add_throughput(cell, rows, window)
@@ -85,12 +86,22 @@ def _add_samples(cell: CellSummary, metric: str, values: Floats) -> None:
             cell.intervals[f"{metric}_p{percent}_ms"] = interval
 
 
+def _add_itl_sample(cell: CellSummary, succeeded: Rows) -> None:
+    """Where replies were skimmed, add the share of gaps that were timed, and the mean of all."""
+    if (skimmed := succeeded["itl_weight"] == 0).any():
+        gaps = succeeded["frames"] - 1
+        cell.figures["itl_sample_share"] = float(gaps[~skimmed].sum() / max(1, gaps.sum()))
+        decode_ms = (succeeded["e2e_ms"] - succeeded["ttft_ms"]).sum()
+        cell.figures["itl_mean_ms"] = float(decode_ms / max(1, gaps.sum()))
+
+
 def _add_itl(cell: CellSummary, itl: Rows) -> None:
     if not len(itl):
         return
     gaps, counts = itl["itl_ms"], itl["count"]
-    cell.figures["itl_mean_ms"] = float(np.average(gaps, weights=counts))
-    for percent in _reportable_percentiles(int(counts.sum())):
+    cell.figures.setdefault("itl_mean_ms", float(np.average(gaps, weights=counts)))
+    timed = counts.sum() * cell.figures.get("itl_sample_share", 1)
+    for percent in _reportable_percentiles(int(timed)):
         value = np.percentile(gaps, percent, weights=counts, method="inverted_cdf")
         cell.figures[f"itl_p{percent}_ms"] = float(value)
 

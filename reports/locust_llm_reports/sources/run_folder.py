@@ -11,6 +11,7 @@ from locust_llm_core.runfolder.keys import cell_key
 from locust_llm_core.runfolder.reader import RunData, read_run
 from locust_llm_core.runfolder.records import CellRecord, RunInfo
 from locust_llm_core.slo import Slo, parse_slo
+from locust_llm_core.text import counted
 from locust_llm_reports.cells.checks import check_cell
 from locust_llm_reports.cells.figures import add_figures
 from locust_llm_reports.cells.rows import Floats, Rows, known
@@ -88,6 +89,12 @@ def summarize_run(run: RunData, given: AdviceOptions) -> Source:
     cells = [summarizer.summarize(record) for record in info.finished_cells]
     explain_curves(cells)
     source = Source(run.folder, cells, options, list(info.notes), info, timeline(run))
+    if shares := [c.figures["itl_sample_share"] for c in cells if "itl_sample_share" in c.figures]:
+        source.notes.append(
+            f"Under heavy load, ITL's percentiles come from a random sample of replies: in "
+            f"{counted(len(shares), 'cell')}, from as few as {min(shares):.0%} of the gaps "
+            "(itl_sample_share in summary.csv). Every other figure covers every request."
+        )
     if info.state == "failed":
         source.lost = [CellSummary(info.label, record.key) for record in info.cells[-1:]]
     if error := summarizer.model_error:
