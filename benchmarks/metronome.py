@@ -1,23 +1,30 @@
 """A server that keeps exact time, and writes down the truth about each stream. Linux only.
 
-usage: metronome.py LOG FIRST_TOKEN_MS GAP_MS
+usage: metronome.py LOG FIRST_TOKEN_MS GAP_MS even|uneven
 
 A request begins when the kernel received its first bytes, and a token's time is read just before
 it is sent, so this process's own delays are never charged to the client. One word is one token.
+Every token's time goes to a file beside LOG, as doubles. At an uneven pace, each reply is up to a
+tenth faster or slower, each gap varies by a fifth, and 3% of gaps are two to four times as long.
 """
 
+import gc
 import heapq
 import json
+import random
 import select
 import signal
 import socket
 import struct
 import sys
 import time
+from array import array
+from pathlib import Path
 
 import httptools
 
-LOG, FIRST_S, GAP_S = sys.argv[1], float(sys.argv[2]) / 1e3, float(sys.argv[3]) / 1e3
+LOG, FIRST_S, GAP_S = Path(sys.argv[1]), float(sys.argv[2]) / 1e3, float(sys.argv[3]) / 1e3
+UNEVEN, CHANCE = sys.argv[4] == "uneven", random.Random(0)
 TIMESTAMPS = 35
 ENVELOPE = {"id": "chatcmpl-" + "0" * 32, "created": 1, "model": "metronome"}
 OPENING = (
@@ -89,8 +96,8 @@ class Client:
             return
         self.chat, self.prompt = "chat" in self.path, words_in(body)
         self.wanted = body.get("max_tokens") or body.get("max_completion_tokens") or 1
-        self.truth = {"id": self.name, "began": self.began, "tokens": 0, "whole": False}
-        self.truth["prompt"] = self.prompt
+        self.truth = {"id": self.name, "began": self.began, "times": array("d"), "whole": False}
+        self.gap_s = GAP_S * CHANCE.uniform(0.9, 1.1)
         truths.append(self.truth)
         self.connection.send(OPENING)
         heapq.heappush(schedule, (self.began + FIRST_S, id(self), self))
@@ -99,7 +106,7 @@ class Client:
         known = {
             "/health": {},
             "/v1/models": {"data": [{"id": "metronome", "max_model_len": 32768}]},
-            "/tokenize": {"count": words_in(body)},
+            "/tokenize": {"count": words_in(body), "tokens": [1] * words_in(body)},
         }
         status = "200 OK" if self.path in known else "404 Not Found"
         text = json.dumps(known.get(self.path, {}))
@@ -107,8 +114,8 @@ class Client:
         self.connection.send(f"HTTP/1.1 {status}\r\n{fields}\r\n\r\n{text}".encode())
 
     def emit(self, due):
-        truth = self.truth
-        last = truth["tokens"] + 1 == self.wanted
+        times = self.truth["times"]
+        last = len(times) + 1 == self.wanted
         data = TOKENS[self.chat, "length" if last else None]
         if last:
             counts = {"prompt_tokens": self.prompt, "completion_tokens": self.wanted}
@@ -119,12 +126,26 @@ class Client:
             self.connection.send(data)
         except OSError:
             return
-        if not truth["tokens"]:
-            truth["first"] = now
-        truth["tokens"] += 1
-        truth["last"], truth["whole"] = now, last
-        if not last:
-            heapq.heappush(schedule, (due + GAP_S, id(self), self))
+        times.append(now)
+        if last:
+            self.truth["whole"] = True
+        else:
+            heapq.heappush(schedule, (due + (self.uneven_s() if UNEVEN else GAP_S), id(self), self))
+
+    def uneven_s(self):
+        draw = CHANCE.random()
+        return self.gap_s * (2 + draw / 0.015 if draw < 0.03 else 0.8 + 0.4 * draw)
+
+
+def write_log():
+    streams, all_times = [], array("d")
+    for truth in truths:
+        if times := truth.pop("times"):
+            ends = {"first": times[0], "last": times[-1]}
+            streams.append(truth | ends | {"tokens": len(times), "times_from": len(all_times)})
+            all_times += times
+    LOG.write_text(json.dumps(streams))
+    LOG.with_suffix(".times").write_bytes(all_times.tobytes())
 
 
 def serve():
@@ -149,9 +170,9 @@ def serve():
             client.emit(due)
 
 
+gc.disable()  # a collection would hold up every stream
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 try:
     serve()
 finally:
-    with open(LOG, "w") as log:
-        json.dump([truth for truth in truths if truth["tokens"]], log)
+    write_log()

@@ -1,19 +1,39 @@
 """The same work for other load generators, with their own defaults wherever it allows.
 
-Each has a command, and a way to find the TTFT p50 and p99 that it reports, in ms.
+Each has a command, and a way to find the TTFT p50 and p99 that it reports, in ms. The
+labels name the versions that the commands were written for.
 """
 
 import json
 
-SECONDS, REQUESTS_A_STREAM = 20, 9
+from trial import SECONDS
+
+REQUESTS_A_STREAM = 9
 
 
 def _find(folder, name):
     return json.loads(next(folder.rglob(name)).read_text())
 
 
+class VllmRs:
+    name, label = "vllm-rs", "`vllm-rs bench serve` 0.35.0"
+
+    def flags(self, url, streams, tokenizer, folder):
+        return [
+            *("bench", "serve", "--base-url", url, "--model", "metronome"),
+            *("--backend", "openai", "--endpoint", "/v1/completions", "--tokenizer", tokenizer),
+            *("--dataset-name", "random", "--random-input-len", 500, "--random-output-len", 100),
+            *("--max-concurrency", streams, "--num-prompts", streams * REQUESTS_A_STREAM),
+            *("--disable-tqdm", "--save-result", "--result-filename", "results.json"),
+        ]
+
+    def ttft_ms(self, folder):
+        figures = _find(folder, "results.json")
+        return [figures["median_ttft_ms"], figures["p99_ttft_ms"]]
+
+
 class InferencePerf:
-    name = "inference-perf"
+    name, label = "inference-perf", "inference-perf 0.7.0"
 
     def flags(self, url, streams, tokenizer, folder):
         requests = streams * REQUESTS_A_STREAM
@@ -43,7 +63,7 @@ class InferencePerf:
 
 
 class Aiperf:
-    name = "aiperf"
+    name, label = "aiperf", "aiperf 0.13.0"
 
     def flags(self, url, streams, tokenizer, folder):
         return [
@@ -60,7 +80,7 @@ class Aiperf:
 
 
 class Guidellm:
-    name = "guidellm"
+    name, label = "guidellm", "guidellm 0.8.1"
 
     def flags(self, url, streams, tokenizer, folder):
         kinds = {
@@ -80,4 +100,5 @@ class Guidellm:
         return [figures["p50"], figures["p99"]]
 
 
-PEERS = [InferencePerf(), Aiperf(), Guidellm()]
+RUST_CLIENT = VllmRs()
+PEERS = [RUST_CLIENT, InferencePerf(), Aiperf(), Guidellm()]
