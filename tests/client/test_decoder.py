@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted import delta, sse, usage
 
-from locust_llm.client.decoder import ReplyDecoder
-from locust_llm.client.events import EVENT_LIMIT_BYTES
+from locust_llm.client.reply.decoder import ReplyDecoder
+from locust_llm.client.reply.events import EVENT_LIMIT_BYTES
 
 CAPTURED = sorted(Path(__file__).with_name("captured").glob("*.sse"))
 WORD, BLANK = sse(delta(content="é")), sse(delta(content=""))

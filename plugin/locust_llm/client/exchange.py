@@ -2,8 +2,8 @@
 
 from locust_llm.access.secrets import SECRETS
 from locust_llm.client import clock
-from locust_llm.client.counts import count_output
-from locust_llm.client.decoder import ReplyDecoder
+from locust_llm.client.reply.counts import count_output
+from locust_llm.client.reply.decoder import ReplyDecoder
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.text import one_line
 from locust_llm_core.workload.kinds import KINDS

@@ -27,7 +27,7 @@ class LagMonitor:
         self._beat_at, self._cpu_s = now, cpu_s
 
     def lag_s(self) -> float:
-        """After a stall, a read may run before or after the overdue beat: this covers both."""
+        """Return the lag. After a stall, a read may run before or after the overdue beat."""
         return max(clock.now() - self._beat_at - _BEAT_S, self._last_lag_s)
 
     def take_worst_s(self) -> float:

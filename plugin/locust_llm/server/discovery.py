@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from locust_llm.access.urls import api_paths
 from locust_llm.client.exchange import safe_message
-from locust_llm.client.frames import message_in
+from locust_llm.client.reply.frames import message_in
 from locust_llm.client.target import Target
 from locust_llm.server.http import HttpClient
 from locust_llm.server.probes import Prober

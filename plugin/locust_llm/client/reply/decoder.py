@@ -10,11 +10,11 @@ from operator import sub
 
 from msgspec import UNSET
 
-from locust_llm.client.compression import Unpacker, UnpackError
-from locust_llm.client.counts import Shown, Stated
-from locust_llm.client.envelope import Envelope, envelope_of
-from locust_llm.client.events import EVENT_LIMIT_BYTES, EventSplitter, TooLargeError
-from locust_llm.client.frames import (
+from locust_llm.client.reply.compression import Unpacker, UnpackError
+from locust_llm.client.reply.counts import Shown, Stated
+from locust_llm.client.reply.envelope import Envelope, envelope_of
+from locust_llm.client.reply.events import EVENT_LIMIT_BYTES, EventSplitter, TooLargeError
+from locust_llm.client.reply.frames import (
     NOT_A_FRAME,
     Choice,
     Delta,

@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from locust_llm.client.frames import NOT_A_FRAME, Choice, Delta, decode_frame
+from locust_llm.client.reply.frames import NOT_A_FRAME, Choice, Delta, decode_frame
 
 _AROUND_TEXT = re.compile(rb'(data: [^\r\n]*?"(?:content|text)": ?")(?:[^"\\]|\\.)*("[^\r\n]*\n\n)')
 _MARK, _MARK_IN_JSON = "\0", rb"\u0000"

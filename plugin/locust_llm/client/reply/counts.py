@@ -6,7 +6,7 @@ and a token with text at least one byte.
 
 from dataclasses import dataclass
 
-from locust_llm.client.frames import Usage
+from locust_llm.client.reply.frames import Usage
 
 _BYTES_PER_TOKEN = 4  # in ordinary text
 _MOST_BYTES_PER_TOKEN = 12  # on average over a reply

@@ -1,0 +1,1 @@
+"""From a reply's bytes to its facts, for both transports. No I/O."""
