@@ -32,7 +32,7 @@ Setting = Literal[
 class ServerKind:
     name: KindName
     title: str
-    programs: str = ""  # a pattern for the word of a command that starts it
+    programs: str = ""  # a pattern for the program, module or image that starts it
     owner: str = ""  # `owned_by` in its list of models
     port: int = 8000  # where it listens unless told otherwise
     # Each setting's flag or variable, then any other names for it.
@@ -53,7 +53,7 @@ class ServerKind:
 VLLM = ServerKind(
     name="vllm",
     title="vLLM",
-    programs="vllm",
+    programs=r"vllm(-openai|-tpu|\.entrypoints\.[\w.]+)?",
     owner="vllm",
     settings={
         "context_tokens": ("--max-model-len",),
@@ -94,7 +94,7 @@ VLLM = ServerKind(
 SGLANG = ServerKind(
     name="sglang",
     title="SGLang",
-    programs="sglang",
+    programs=r"sglang(\.launch_server)?",
     owner="sglang",
     port=30000,
     settings={
@@ -204,6 +204,6 @@ def kind_started_by(words: Sequence[str]) -> ServerKind:
     """Return the kind whose program, module or image comes first in a command."""
     for word in words:
         for kind in SERVER_KINDS.values():
-            if kind.programs and re.search(rf"(^|/)({kind.programs})([.:-][^/]*)?$", word):
+            if kind.programs and re.search(rf"(^|/)({kind.programs})(:[\w.-]+)?$", word):
                 return kind
     return UNKNOWN

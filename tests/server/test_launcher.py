@@ -10,7 +10,7 @@ from processes import BIN, free_port, wait_until
 
 from locust_llm.client.target import Target
 from locust_llm.server.launch.launcher import launched
-from locust_llm.server.launch.variants import redacted, variants
+from locust_llm.server.launch.variants import variants
 from locust_llm_core.errors import InputError
 
 # Echoes its arguments, ignores TERM, leaves a child that does too, and serves if given a port.
@@ -65,15 +65,20 @@ def test_a_value_fills_its_placeholder_as_one_word_or_else_sets_a_variable():
 
 
 @pytest.mark.parametrize(
-    ("flags", "url"),
+    ("command", "url"),
     [
-        ("", "http://127.0.0.1:8000"),
-        ("--port 81 --host 0.0.0.0", "http://127.0.0.1:81"),
-        ("--host=::1 --port=82", "http://[::1]:82"),
+        ("vllm serve model", "http://127.0.0.1:8000"),
+        ("vllm serve model --port 81 --host 0.0.0.0", "http://127.0.0.1:81"),
+        ("vllm serve model --host=::1 --port=82", "http://[::1]:82"),
+        ("python -m sglang.launch_server --model-path m", "http://127.0.0.1:30000"),
+        ("docker run -p 8000:30000 lmsysorg/sglang:v1.0.1", "http://127.0.0.1:8000"),
+        ("/bin/llama-server -m m.gguf", "http://127.0.0.1:8080"),
+        ("OLLAMA_HOST=127.0.0.1:83 ollama serve", "http://127.0.0.1:83"),
+        ("./sglang-start.sh", "http://127.0.0.1:8000"),
     ],
 )
-def test_the_url_comes_from_the_command(flags, url):
-    assert variants(f"vllm serve model {flags}", None)[0].url == url
+def test_the_url_comes_from_the_command(command, url):
+    assert variants(command, None)[0].url == url
 
 
 @pytest.mark.parametrize(
@@ -86,25 +91,12 @@ def test_the_url_comes_from_the_command(flags, url):
         ("serve", "N=1,,2", "--vary"),
         ("serve", "N=1,1", "twice"),
         ("serve", "API_KEY=a,b", "secret"),
+        ("serve", "STORE=redis://:a@x,redis://:b@x", "secret"),
     ],
 )
 def test_a_bad_command_or_variation_is_named(command, vary, message):
     with pytest.raises(InputError, match=message):
         variants(command, vary)
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "serve --api-key sesame1 sesame2 --max-tokens 8",
-        "serve --api_key=sesame --max-tokens 8",
-        "HF_TOKEN=sesame serve --max-tokens 8",
-        "docker run -e VLLM_API_KEY=sesame image --max-tokens 8",
-        "sh -c 'serve --api-key \"sesame\" --max-tokens 8'",
-    ],
-)
-def test_a_saved_command_holds_no_secret(command):
-    assert "sesame" not in redacted(command) and "--max-tokens 8" in redacted(command)
 
 
 def test_the_simulator_is_started_awaited_and_stopped(tmp_path):
@@ -121,7 +113,8 @@ def test_the_simulator_is_started_awaited_and_stopped(tmp_path):
 def test_an_interrupt_ends_the_whole_group_and_the_log_holds_no_key(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "sesame-hub")
     monkeypatch.setenv("OWN", "sesame-own")
-    command = stubborn("sesame-own", "--api-key", "sesame-flag", "--port", free_port())
+    words = "sesame-own", "sesame-pass", "db://me:sesame-url@x", "--api-key", "sesame/flag"
+    command = "DB=sesame-pass " + stubborn(*words, "--port", free_port())
     log = tmp_path / "log"
     with pytest.raises(KeyboardInterrupt), launch(command, log):
         raise KeyboardInterrupt

@@ -85,7 +85,7 @@ class Target(msgspec.Struct, frozen=True, kw_only=True):
         paths = {}
         for endpoint, kind in KINDS.items():
             parts = urlsplit(self.url(self.api_path + kind.path))
-            path = quote(parts.path, safe="/%:@")
+            path = quote(parts.path, safe="/%:@!$&'()*+,;=")
             paths[endpoint] = f"{path}?{parts.query}" if parts.query else path
         return paths
 

@@ -44,9 +44,10 @@ def find_api(target: Target, parts: Sequence[Part], http: HttpClient) -> Found:
         try:
             return _try(replace(target, api_path=api_path), parts, http)
         except RefusalError as refusal:
+            is_the_path = refusal.at_the_api and refusal.http_status not in NO_SUCH_PATH
+            if is_the_path or refusal.fix_was_tried or refusal.http_status is None:
+                raise
             refusals.append(refusal)
-            if refusal.http_status is None:  # no other path will do better
-                break
     best = max(refusals, key=_telling)
     others = [f" Also tried: {r.url} (HTTP {r.http_status})." for r in refusals if r is not best]
     raise InputError(f"{best}{''.join(others)}")
@@ -55,12 +56,7 @@ def find_api(target: Target, parts: Sequence[Part], http: HttpClient) -> Found:
 def _telling(refusal: RefusalError) -> tuple[bool, ...]:
     """Rank a refusal. Gateways answer a wrong path with 404, with 403, or with a page."""
     status = refusal.http_status
-    return (
-        refusal.fix_was_tried,
-        refusal.at_the_api,
-        status not in (200, *NO_SUCH_PATH),
-        status not in NOT_ALLOWED,
-    )
+    return refusal.at_the_api, status not in (200, *NO_SUCH_PATH), status not in NOT_ALLOWED
 
 
 def _try(target: Target, parts: Sequence[Part], http: HttpClient) -> Found:

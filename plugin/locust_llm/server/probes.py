@@ -1,5 +1,6 @@
 """Short requests that find what a server accepts. None fails where the profile's would work."""
 
+import math
 import secrets
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -25,7 +26,9 @@ _TRIES = 6
 
 def was_answered(row: Measurement) -> bool:
     """Tell whether the model replied, however poorly. Given one token, it may well say nothing."""
-    still_replying = row.status == "timeout" and row.frames > 0
+    still_replying = row.status == "timeout" and 0 < row.frames <= (
+        row.asked_output_tokens or math.inf
+    )
     return row.status in ("ok", "empty") or row.finish_reason == "content_filter" or still_replying
 
 

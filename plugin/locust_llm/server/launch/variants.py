@@ -18,6 +18,7 @@ from locust_llm_core.server_kinds import kind_started_by
 from locust_llm_core.units import parse_count
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_PORT_VARIABLES = ("PORT", "LLAMA_ARG_PORT", "OLLAMA_HOST")
 _EVERY_ADDRESS = ("", "0.0.0.0", "::", "localhost")
 
 
@@ -42,12 +43,22 @@ class Variant:
     def url(self) -> str:
         """Where the command's --host and --port, or its server's defaults, say it will listen."""
         flags = dict(settings_in(self.argv))
-        port = kind_started_by(self.argv).port
-        if "--port" in flags:
-            port = parse_count(flags["--port"], f"{flag('launch')}: --port", high=65535)
         host = flags.get("--host", "")
-        host = "127.0.0.1" if host in _EVERY_ADDRESS else f"[{host}]" if ":" in host else host
-        return f"{'https' if '--ssl-certfile' in flags else 'http'}://{host}:{port}"
+        if host in _EVERY_ADDRESS:
+            host = "127.0.0.1"
+        elif ":" in host:
+            host = f"[{host}]"
+        return f"{'https' if '--ssl-certfile' in flags else 'http'}://{host}:{self._port(flags)}"
+
+    def _port(self, flags: dict[str, str]) -> int:
+        if "--port" in flags:
+            return parse_count(flags["--port"], f"{flag('launch')}: --port", high=65535)
+        # A container's published port, or one in a variable, comes before the default.
+        published = [text for name, text in settings_in(self.argv) if name in ("-p", "--publish")]
+        places = [text.rpartition(":")[0] for text in published]
+        places += [self.env.get(name, "") for name in _PORT_VARIABLES]
+        ports = (re.fullmatch(r"(?:.*:)?([0-9]{2,5})", place) for place in places)
+        return next((int(port[1]) for port in ports if port), kind_started_by(self.argv).port)
 
 
 def variants(command: str, vary: str | None) -> list[Variant]:
