@@ -1,5 +1,6 @@
 """The benchmarks of everything but the tokens: start-up, memory, reports, the page, the master."""
 
+import os
 import random
 import resource
 import shutil
@@ -14,7 +15,7 @@ import msgspec
 from load import held, verdict
 from playwright.sync_api import sync_playwright
 from tables import Table, figure
-from trial import SECONDS, watch
+from trial import AS_INSTALLED, SECONDS, watch
 
 from locust_llm.client.target import Target
 from locust_llm_core.runfolder.measurement import Measurement
@@ -32,7 +33,10 @@ def start_up(bench):
     first_s = statistics.median(run.first_request_at - run.started_at for run in runs)
     load_s = statistics.median(run.to_load_s for run in runs)
     helping = [bench.options.command, "run", "--help"]
-    helps_s = timeit.repeat(lambda: subprocess.run(helping, capture_output=True), number=1)
+    helps_s = timeit.repeat(
+        lambda: subprocess.run(helping, capture_output=True, env=os.environ | AS_INSTALLED),
+        number=1,
+    )
     rows = [
         ["To the first request, which is preflight's", "under 1 s", figure(first_s, "s", 1)],
         ["To the first request of the load", "", figure(load_s, "s")],

@@ -19,6 +19,7 @@ HERE = Path(__file__).resolve().parent
 LOCUST_LLM = str(Path(sys.executable).with_name("locust-llm"))
 SERVER_CORE, CLIENT_CORE = sorted(os.sched_getaffinity(0))[:2]
 QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "VLLM_NO_USAGE_STATS": "1"}
+AS_INSTALLED = {"PYTHONDONTWRITEBYTECODE": ""}  # or a checkout is compiled anew at every start
 SECONDS, LONGEST_S = 20, 400
 
 
@@ -105,7 +106,7 @@ def watch(command, folder):
         root = psutil.Popen(
             ["taskset", "-c", str(CLIENT_CORE), *map(str, command)],
             cwd=folder,
-            env=os.environ | QUIET,
+            env=os.environ | QUIET | AS_INSTALLED,
             stdout=output,
             stderr=output,
         )

@@ -1,10 +1,10 @@
 """`locust-llm run`: a sweep, and its report."""
 
 import argparse
-import gc
 import re
 import sys
 
+from locust_llm.cli.importing import locust_imported
 from locust_llm.master.options import RunCommandOptions
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
@@ -27,11 +27,6 @@ def main(arguments: argparse.Namespace) -> int:
             f"Only the last {flag('host')} gets load. To share it, give {flag('hosts')} URL,URL.",
             file=sys.stderr,
         )
-    gc.disable()  # imports make no garbage, and looking for it takes a fifth of their time
-    import locust  # noqa: F401  # first, as it patches ssl
-
-    from locust_llm.hooks.run_command import run_variants
-
-    gc.freeze()
-    gc.enable()
+    with locust_imported():
+        from locust_llm.hooks.run_command import run_variants
     return run_variants(RunCommandOptions.given(arguments), resume=arguments.resume)

@@ -6,6 +6,7 @@ import sys
 from importlib import resources
 from typing import Any
 
+from locust_llm.cli.importing import locust_imported
 from locust_llm.master.options import RunOptions
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import command_line_flag, spell_flags
@@ -27,7 +28,8 @@ def main(arguments: argparse.Namespace) -> int:
             "file, and start it with `locust -f`."
         )
     spell_flags({name: command_line_flag(name) for name in RunOptions.declared()})
-    import locust.main
+    with locust_imported():
+        import locust.main
 
     locust.events.init_command_line_parser.add_listener(_set_defaults)
     locust.events.init.add_listener(_check_port)

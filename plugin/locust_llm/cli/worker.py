@@ -3,6 +3,7 @@
 import argparse
 
 from locust_llm.access.secrets import SECRETS
+from locust_llm.cli.importing import locust_imported
 from locust_llm.server.options import FOR_WORKERS, ServerOptions, keep_for_worker
 from locust_llm_core.flags import command_line_flag
 from locust_llm_core.options import add_flag
@@ -27,8 +28,6 @@ def main(arguments: argparse.Namespace) -> int:
     patience_s = parse_seconds(arguments.max_wait, "--max-wait")
     SECRETS.take_from_parent()
     keep_for_worker(ServerOptions.given(arguments))
-    import locust  # noqa: F401  # first, as it patches ssl
-
-    from locust_llm.hooks.worker_command import work_for
-
+    with locust_imported():
+        from locust_llm.hooks.worker_command import work_for
     return work_for(arguments.master_host, port, patience_s, arguments.tied_to_stdin)
