@@ -267,3 +267,21 @@ def test_of_a_large_log_only_the_start_is_read(saved, monkeypatch):
     monkeypatch.setattr(logs, "START_ROWS", 3)
     log = read_log(saved(*(json.dumps({"time_s": second}) for second in range(20))))
     assert (log.at_s, "only its first 3 rows" in log.notes[0]) == ([0, 1, 2], True)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["1740837909000", "0", "1740837910000", "1740837911000"],
+        ["2025-03-01T10:00:00", "1970-01-01", "2025-03-01T10:00:01", "2025-03-01T10:00:02"],
+    ],
+)
+def test_a_zero_that_stands_for_no_time_does_not_stretch_the_log(saved, times):
+    log = read_log(saved("timestamp", *times))
+    assert (log.at_s, "skipped 1 bad row" in log.notes[0]) == ([0, 1, 2], True)
+
+
+def test_no_rate_is_fitted_to_times_that_look_like_durations(saved):
+    rows = (f"{took:.2f},50,5" for took in np.random.default_rng(1).uniform(0.5, 3, 100))
+    text = fit(saved("time,input_tokens,output_tokens", *rows))
+    assert ("--rate" in text, "may hold durations" in text) == (False, True)

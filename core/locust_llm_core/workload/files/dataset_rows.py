@@ -310,8 +310,8 @@ def _material(value: Any) -> list[str]:
     inner = unpacked(value)
     lists = inner.values() if isinstance(inner, dict) else [inner]
     if all(isinstance(each, list) for each in lists):
-        return [text for text in texts_in(inner) if text.strip()]
-    return [_as_text(value)] if not is_empty(value) else []
+        return [text.strip() for text in texts_in(inner) if text.strip()]
+    return [_as_text(value).strip()] if not is_empty(value) else []
 
 
 def _as_text(value: Any) -> str:

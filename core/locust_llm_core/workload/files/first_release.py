@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from locust_llm_core.errors import InputError
 from locust_llm_core.json_records import flatten
 from locust_llm_core.tables import column_key
@@ -40,7 +42,8 @@ def read_first_dataset(path: Path, columns: Sequence[str]) -> list[DatasetRow]:
     keys = list(map(column_key, columns)) or _PROMPT_KEYS
     try:
         rows = [_row(record, keys) for _, record in dataset_records(file, columns)]
-    except (LookupError, TypeError, AttributeError):
+        msgspec.msgpack.encode(rows)  # as the digest will
+    except (LookupError, TypeError, AttributeError, UnicodeError, OverflowError, RecursionError):
         raise unreadable from None
     if not (rows := [row for row in rows if row.messages]):
         raise unreadable

@@ -78,7 +78,7 @@ def _arrival_lines(log: Log) -> list[str]:
     if log.cells > 1:
         return [f"# No rate was fitted: the log mixes the loads of {log.cells} cells."]
     if log.unit_is_doubtful:
-        return ["# No rate was fitted: the unit of the times is in doubt."]
+        return ["# No rate was fitted: the times are in doubt, as said above."]
     if len(times) < _FEWEST_FOR_ARRIVALS or times[0] == times[-1]:
         return [
             f"# No rate was fitted: that takes {_FEWEST_FOR_ARRIVALS} requests, and a column such "

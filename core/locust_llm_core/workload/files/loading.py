@@ -202,7 +202,10 @@ def _trace(log: Log, parts: list[Part]) -> Trace:
             continue
         lengths = getattr(log, name)
         if not any(lengths):
-            raise InputError(f"{path} has no {name}. Add the column, or the profile's field.")
+            raise InputError(
+                f"{path} has no {name} of a request that succeeded. Add the column, or the "
+                "profile's field."
+            )
         setattr(parts[0], name, observed(filter(None, lengths)))
         setattr(trace, name, [lengths[index] for index in order])
     return trace

@@ -49,8 +49,9 @@ _USUAL_LEVELS, _MOST_LEVELS = 3, 6
 
 
 class LogColumns:
-    def __init__(self, chosen: Mapping[str, str]) -> None:
+    def __init__(self, chosen: Mapping[str, str], look_deep: bool = True) -> None:
         """`chosen` has the user's headings, by what they hold: {"time_ms": "ts"}."""
+        self._look_deep = look_deep
         self._chosen: dict[str, str] = {}
         self._chosen_unit_s: float | None = None
         for meaning, heading in chosen.items():
@@ -66,7 +67,10 @@ class LogColumns:
             self._chosen[role] = heading
             if role == "time":
                 self._chosen_unit_s = _TIME_UNITS[column_key(meaning)]
-        self._roles = {key: role for key, role in _ROLES.items() if role not in self._chosen}
+        replaced = set(self._chosen)
+        if "status" in replaced:
+            replaced |= {"error", "success"}
+        self._roles = {key: role for key, role in _ROLES.items() if role not in replaced}
         self._roles |= {column_key(heading): role for role, heading in self._chosen.items()}
         self.key = functools.lru_cache(maxsize=4096)(self._key)
 
@@ -79,7 +83,9 @@ class LogColumns:
         return any(self._roles.get(self.key(name)) in _MEASURES for name in names)
 
     def lacks_a_measure(self, names: Iterable[str]) -> bool:
-        return not {self._roles.get(self.key(name)) for name in names}.issuperset(_MEASURES)
+        """Tell whether to look deeper than these names."""
+        roles = {self._roles.get(self.key(name)) for name in names}
+        return self._look_deep and not roles.issuperset(_MEASURES)
 
     def cells(self, record: Mapping[str, Any]) -> dict[str, tuple[str, str]]:
         """Return the names and values of a record's fields that we read, by their keys.

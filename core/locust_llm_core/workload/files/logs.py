@@ -1,6 +1,7 @@
 """Logs of real requests: what a trace replays and a profile is fitted to."""
 
 import re
+import statistics
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,17 +17,19 @@ from locust_llm_core.workload.files.time_units import (
     MOONCAKE_KEY,
     TimeUnit,
     time_unit,
+    unix_reach,
     unix_unit_s,
 )
 from locust_llm_core.workload.files.times import DATE_FIX, holds_dates, read_dates
 
 START_ROWS = 1_000_000  # what is taken of a large file of records
 
+_TEN_YEARS_S = 10 * 365 * 86400
 _WANTED = "a column such as timestamp, input_tokens or output_tokens"
 _FAILED = re.compile(r"[45]\d\d\b.*|.*(error|fail|timeout|cancel|abort).*|cut|empty")
 _REFUSED = re.compile(r".*(denied|refused|throttl|rate.?limit|unavailable|timed.out).*")
-_NO_ERROR = MISSING | {"0", "false", "no", "ok", "success", "no error", "{}", "[]"}
-_NO_SUCCESS = ("false", "0", "no")
+_NO_ERROR = MISSING | {"0", "0.0", "false", "no", "ok", "success", "no error", "{}", "[]"}
+_NO_SUCCESS = ("false", "0", "0.0", "no")
 
 # How the user would say that a column, the second argument, holds the first.
 SayColumn = Callable[[str, str], str]
@@ -54,7 +57,7 @@ def read_log(
     first_release: bool = False,
 ) -> Log:
     """Read a log. `first_release` judges failures and units as it did, to resume its runs."""
-    columns, file = LogColumns(chosen or {}), DataFile(path)
+    columns, file = LogColumns(chosen or {}, look_deep=not first_release), DataFile(path)
     wanted = f"{_WANTED} (name others like {say_column('input_tokens', 'NAME')})"
     table = _table(file, columns, wanted)
     if not columns.measures(table.header):
@@ -177,7 +180,8 @@ class _LogReader:
     def _numbers(self, column: int, spared: list[bool], *, whole: bool) -> list[float | None]:
         """Return a column's numbers. Any other text spoils its row, unless that is `spared`."""
         texts = self._table.texts(column)
-        odd = {t for t in set(texts) if not (t.isdecimal() or t.lower() in MISSING or is_number(t))}
+        unusual = (text for text in set(texts) if not (text.isascii() and text.isdigit()))
+        odd = {text for text in unusual if text.lower() not in MISSING and not is_number(text)}
         if not odd:
             return self._table.numbers(column, whole=whole)
         for row, text in enumerate(texts):
@@ -230,12 +234,27 @@ class _LogReader:
             dates = read_dates(table, column, self._column("date"))
             for row in (row for row, date in enumerate(dates) if date is None):
                 self._spoil(row, column, f"{texts[row]!r:.60} is not a date and time. {DATE_FIX}")
+            self._spoil_strays(column, dates, lambda _: _TEN_YEARS_S)
             return dates, TimeUnit(1.0)
         times = self._numbers(column, [False] * len(texts), whole=False)
+        if not self._columns.named_unit_s(table.header[column]):
+            self._spoil_strays(column, times, unix_reach)
         known = [
             time for row, time in enumerate(times) if time is not None and row not in self._bad
         ]
         return times, self._unit(column, known or [0.0], say_column)
+
+    def _spoil_strays(
+        self, column: int, times: list[float | None], reach: Callable[[float], float]
+    ) -> None:
+        """Drop times that lie decades from the usual one: a zero that stands for none, say."""
+        if self._first_release or not (known := [time for time in times if time is not None]):
+            return
+        usual = statistics.median_high(known)
+        farthest = reach(usual)
+        for row, time in enumerate(times):
+            if time is not None and abs(time - usual) > farthest:
+                self._spoil(row, column, "the time is years from the others. Correct or remove it.")
 
     def _unit(self, column: int, numbers: list[float], say_column: SayColumn) -> TimeUnit:
         name = self._table.header[column]

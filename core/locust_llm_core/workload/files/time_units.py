@@ -1,5 +1,7 @@
 """The unit of a log's times when they are bare numbers, from the evidence that the log gives."""
 
+import itertools
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ BAILIAN_KEY = "parentchatid"  # its traces have hash_ids too, and count seconds
 
 _SPREADSHEET_DAYS = (40_000, 55_000)  # the years 2009 to 2050, as spreadsheets count them
 _UNIX_S = (1e9, 4e9)  # the years 2001 to 2096
+_RECENT_UNIX_S = (1.6e9, 2.2e9)
 _FASTEST_LIKELY_RATE = 200  # a second
 _LONGEST_LIKELY_GAP_S = 100
 _ENOUGH_ROWS = 20
@@ -67,6 +70,10 @@ def time_unit(
             )
         note = f"{name!r} was read as milliseconds, as in Mooncake's traces."
         return TimeUnit(1e-3, f"{note} For seconds, give {say_unit('s')}.")
+    falls = sum(1 for before, after in itertools.pairwise(numbers) if after < before)
+    if name.lower() == "time" and len(numbers) >= _ENOUGH_ROWS and 1 < 3 * falls / len(numbers) < 2:
+        note = f"{name!r} is in no order, so it may hold durations. If it holds arrivals, give"
+        return TimeUnit(1.0, f"{note} {say_unit('s')}.", doubtful=True)
     if sparse and len(numbers) >= _ENOUGH_ROWS:
         note = f"{name!r} names no unit, and as seconds it makes one request in {gap:,.0f} s."
         return TimeUnit(1.0, f"{note} Give {say_unit('ms')}, or {say_unit('s')}.", doubtful=True)
@@ -79,3 +86,9 @@ def unix_unit_s(time: float) -> float:
         if time > least:
             return unit_s
     return 1.0
+
+
+def unix_reach(usual: float) -> float:
+    """Return how far a time can lie from a log's usual one, if that is a recent Unix time."""
+    is_recent = _RECENT_UNIX_S[0] < usual * unix_unit_s(usual) < _RECENT_UNIX_S[1]
+    return usual / 4 if is_recent else math.inf

@@ -78,6 +78,8 @@ def _spelt_moment(text: str, day_first: bool) -> datetime | None:
     from dateutil import parser
 
     numbers = _DAY_AND_MONTH.match(text)
+    if numbers and int(numbers[2 if day_first else 1]) > 12:
+        return None  # the parser would swap the day and the month
     try:
         moment = parser.parse(
             _COLON_AFTER_DATE.sub(r"\1 ", text.removesuffix(" UTC")),
@@ -87,9 +89,7 @@ def _spelt_moment(text: str, day_first: bool) -> datetime | None:
         )
     except (ValueError, ArithmeticError):
         return None
-    # The parser supplies a missing date, and swaps a day and month that cannot be as told.
-    swapped = numbers and moment.day != int(numbers[1 if day_first else 2])
-    return None if swapped or moment.year == _NO_DATE.year else moment
+    return None if moment.year == _NO_DATE.year else moment
 
 
 def _zone(name: str | None, offset_s: int | None) -> timezone:
