@@ -14,6 +14,8 @@ spec:
   template:
     metadata:
       labels: {app: locust-llm, role: master}
+      annotations:
+        cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
     spec:
       restartPolicy: Never
       terminationGracePeriodSeconds: 120  # to save and report the finished cells
@@ -81,6 +83,8 @@ spec:
   template:
     metadata:
       labels: {app: locust-llm, role: worker}
+      annotations:  # or a scale-down of the nodes may evict a worker in the middle of a cell
+        cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
     spec:
       enableServiceLinks: false
       automountServiceAccountToken: false

@@ -1,4 +1,14 @@
 # vLLM on one TPU v6e 2x2 slice in GKE Autopilot, with its metrics in managed Prometheus.
+# A report's limit.yaml adds the ConfigMap vllm-limit, whose values replace those of vllm-defaults
+# when the pods next start.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: vllm-defaults
+data:
+  MAX_NUM_QUEUED_REQS: "1000000"  # no limit, so that a sweep can find the cap
+  SHUTDOWN_TIMEOUT: "300"  # to finish the streams in flight; vLLM's default of 0 cuts them off
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -18,6 +28,7 @@ spec:
         cloud.google.com/gke-tpu-topology: 2x2
       # Otherwise the Service below sets VLLM_PORT to a URL, which vLLM refuses.
       enableServiceLinks: false
+      terminationGracePeriodSeconds: 330  # the pause, SHUTDOWN_TIMEOUT, and time to exit
       containers:
         - name: vllm
           image: vllm/vllm-tpu:v0.32.0
@@ -29,9 +40,16 @@ spec:
             - --max-model-len=32768
             - --max-num-batched-tokens=8192
             - --max-num-seqs=512
+            - --max-num-queued-reqs=$(MAX_NUM_QUEUED_REQS)
+            - --shutdown-timeout=$(SHUTDOWN_TIMEOUT)
             - --disable-chunked-mm-input  # tpu-inference asks for it with a multimodal model
             - --enable-prompt-tokens-details  # so that each reply counts its cache hits
+          envFrom:
+            - configMapRef: {name: vllm-defaults}
+            - configMapRef: {name: vllm-limit, optional: true}
           env:
+            # With several API servers or data parallelism, vLLM otherwise gives up after 600 s.
+            - {name: VLLM_ENGINE_READY_TIMEOUT_S, value: "3600"}
             - {name: VLLM_TPU_BUCKET_PADDING_GAP, value: "0"}  # see `locust-llm padding`
             - {name: VLLM_NO_USAGE_STATS, value: "1"}
             - {name: HF_HOME, value: /cache/models}
@@ -52,6 +70,9 @@ spec:
             httpGet: {path: /health, port: http}
             timeoutSeconds: 10
             failureThreshold: 12
+          lifecycle:
+            preStop:  # requests still come until every load balancer has dropped the pod
+              sleep: {seconds: 10}
           volumeMounts:
             - {name: cache, mountPath: /cache}
             - {name: shared-memory, mountPath: /dev/shm}

@@ -76,6 +76,13 @@ def test_vllm_uses_its_whole_slice_and_is_monitored():
     assert [ports(VLLM)[endpoint["port"]] for endpoint in monitoring["endpoints"]] == [8000]
 
 
+def test_vllm_has_time_to_finish_its_streams_and_a_value_for_each_variable():
+    defaults = OBJECTS["ConfigMap/vllm-defaults"]["data"]
+    assert set(re.findall(r"\$\((\w+)\)", " ".join(container(VLLM)["args"]))) == set(defaults)
+    pause_s = container(VLLM)["lifecycle"]["preStop"]["sleep"]["seconds"]
+    assert VLLM["spec"]["terminationGracePeriodSeconds"] > pause_s + int(defaults["SHUTDOWN_TIMEOUT"])
+
+
 def test_the_image_gets_every_folder_of_the_package():
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")

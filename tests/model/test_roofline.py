@@ -82,9 +82,22 @@ def test_attention_is_the_sum_over_tokens_of_what_each_can_see():
 def test_a_topology_and_a_count_name_the_same_chips():
     names = ["v6e-2x2", "v6e-4", " TPU-V6E-4 "]
     assert {parse_hardware(name).flops_per_s for name in names} == {4 * 918e12}
-    for name in ("v6e", "v6e-0", "h100-8", "v6e-2x"):
+    for name in ("v6e", "v6e-0", "v6e-2x", "tpu7x-3", "h100-80", "2xh100-2", "t4"):
         with pytest.raises(InputError, match="--hardware"):
             parse_hardware(name)
+
+
+@pytest.mark.parametrize("name", ["v7-2x2x1", "v7-4", "tpu7x-8", "v7x-8", "tpu7x-2x2x1"])
+def test_a_v7_chip_has_two_devices(name):
+    hardware = parse_hardware(name)
+    assert (hardware.chips, hardware.devices, hardware.flops_per_s) == (4, 8, 4 * 2307e12)
+
+
+@pytest.mark.parametrize("name", ["h100-8", "8xH100", "H100x8", "nvidia-h100-80gb:8"])
+def test_gpus_are_named_with_their_count(name):
+    hardware = parse_hardware(name)
+    assert (hardware.name, hardware.flops_per_s, hardware.is_tpu) == ("h100-8", 8 * 989e12, False)
+    assert parse_hardware("a100-40gb").memory_bytes == 40e9
 
 
 @pytest.mark.parametrize("figure", ["input_tokens_per_s", "total_tokens_per_s"])

@@ -16,8 +16,8 @@ class Accelerator:
     buckets: Sequence[int]
 
     def step_seconds(self, step: Step) -> float:
-        """The matrix products, which pay for padding, and then attention, which does not."""
-        bucket = padded(step.tokens, self.buckets)
+        """The matrix products, which pay for a TPU's padding, and then attention."""
+        bucket = padded(step.tokens, self.buckets) if self.hardware.is_tpu else step.tokens
         matmul_s = self.matmul_seconds(step.tokens, bucket, step.generated)
         return matmul_s + self.attention_seconds(step)
 

@@ -63,6 +63,11 @@ def main(arguments: argparse.Namespace) -> int:
         samples = [_sample(source) for source in arguments.profile]
         loads = [_Load(name, level, lengths) for name, lengths in samples for level in levels]
     accelerator, limits = read_server_arguments(arguments, gap=0)
+    if not accelerator.hardware.is_tpu:
+        raise InputError(
+            f"--hardware: {accelerator.hardware.name} is no TPU, and only a TPU has "
+            f"{GAP_VARIABLE}. Name one, like v6e-2x2."
+        )
     replays = [replay(load.lengths, load.users, limits, accelerator) for load in loads]
 
     print(
@@ -92,7 +97,7 @@ def main(arguments: argparse.Namespace) -> int:
 def _server_command(model: str | None, accelerator: Accelerator, limits: Limits) -> str:
     model = model or accelerator.model.name
     words = ["vllm", "serve", _HUB_NAMES.get(model, model.removesuffix("/config.json"))]
-    words += ["--tensor-parallel-size", str(accelerator.hardware.chips)]
+    words += ["--tensor-parallel-size", str(accelerator.hardware.devices)]
     words += ["--max-num-seqs", str(limits.max_num_seqs)]
     words += ["--max-num-batched-tokens", str(limits.max_num_batched_tokens)]
     # A model's whole context may not fit in the KV cache, and vLLM then refuses to start.
