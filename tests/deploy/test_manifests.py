@@ -80,7 +80,9 @@ def test_vllm_has_time_to_finish_its_streams_and_a_value_for_each_variable():
     defaults = OBJECTS["ConfigMap/vllm-defaults"]["data"]
     assert set(re.findall(r"\$\((\w+)\)", " ".join(container(VLLM)["args"]))) == set(defaults)
     pause_s = container(VLLM)["lifecycle"]["preStop"]["sleep"]["seconds"]
-    assert VLLM["spec"]["terminationGracePeriodSeconds"] > pause_s + int(defaults["SHUTDOWN_TIMEOUT"])
+    assert VLLM["spec"]["terminationGracePeriodSeconds"] > pause_s + int(
+        defaults["SHUTDOWN_TIMEOUT"]
+    )
 
 
 def test_the_image_gets_every_folder_of_the_package():

@@ -275,8 +275,8 @@ def _counted_in_bins(path: Path, times: list[float]) -> tuple[Traffic, float]:
     """Return the rate in the narrowest bins whose peak is not just chance, and their width."""
     step_s = rounding_s(times)
     span_s = times[-1] + (step_s or times[-1] / (len(times) - 1))
-    wide_enough = [w for w in _BIN_WIDTHS_S if span_s / w <= _MOST_BINS] or [span_s / _MOST_BINS]
-    for wanted_s in wide_enough:
+    narrowest_s = span_s / _MOST_BINS
+    for wanted_s in [float(w) for w in _BIN_WIDTHS_S if w >= narrowest_s] or [narrowest_s]:
         # A bin holds whole ticks of a coarse clock, or the counts would alternate.
         width_s = math.ceil(round(wanted_s / step_s, 3)) * step_s if step_s else wanted_s
         edges = [n * width_s for n in range(max(1, round(span_s / width_s)))] + [span_s]
