@@ -58,6 +58,10 @@ class Measurement(msgspec.Struct, kw_only=True, array_like=True, gc=False):
     unseen_tokens: int = 0  # of those, reasoning that was counted but never streamed
     miscounted: bool = False  # usage and frames disagree, and nothing tells which is right
     itl_weight: int = 1  # how many replies its gaps stand for in itl.csv; 0 if it was skimmed
+    inputs: int = 0  # the texts of a request for embeddings, which has no first token
+    images: int = 0
+    conversation: int = 0  # a worker's number for one that has several turns
+    turns: int = 1  # that its conversation was to have
 
     @property
     def failed(self) -> bool:

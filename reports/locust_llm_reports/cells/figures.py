@@ -10,6 +10,7 @@ from locust_llm_reports.cells.intervals import percentile_interval, rate_and_mar
 from locust_llm_reports.cells.rows import Floats, Rows, known
 from locust_llm_reports.cells.summary import CellSummary, FailureCause
 from locust_llm_reports.cells.window import Successes, Window
+from locust_llm_reports.cells.workloads import add_workload_figures
 
 _PERCENTILES = (50, 90, 95, 99)
 _WITH_INTERVALS = (50, 95)
@@ -32,6 +33,7 @@ def add_figures(
         cell.figures["goodput_per_s"] = _goodput(cell, rows, window, slo)
     _add_requests(cell, window.begun(rows))
     _add_itl(cell, itl)
+    add_workload_figures(cell, rows, window)
 
 
 def _add_throughput(cell: CellSummary, rows: Rows, window: Window) -> None:

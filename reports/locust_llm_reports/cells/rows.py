@@ -58,6 +58,11 @@ class Rows:
         return self.where(self.ok)
 
     @cached_property
+    def answered_ms(self) -> Floats:
+        """The time to the first token, or to the whole reply for embeddings."""
+        return np.asarray(np.fmin(self["ttft_ms"], self["e2e_ms"]))
+
+    @cached_property
     def first_token_at(self) -> Floats:
         return np.asarray(self["sent_at"] + self["ttft_ms"] / 1e3)
 

@@ -22,6 +22,19 @@ class Diagnosis:
     fix: str
 
 
+@dataclass(frozen=True)
+class TurnFigures:
+    """Of the requests that were one turn of their conversations, or one of a few."""
+
+    first_turn: int
+    last_turn: int
+    requests: int
+    input_tokens_mean: float
+    ttft_p50_ms: float
+    ttft_p95_ms: float | None
+    cache_hit_share: float | None
+
+
 @dataclass
 class CellSummary:
     label: str
@@ -38,6 +51,14 @@ class CellSummary:
     diagnosis: Diagnosis | None = None
     simulated: bool = False
     has_turns: bool = False
+    by_turn: list[TurnFigures] = field(default_factory=list)
+    has_first_token: bool = True  # embeddings have none
+    inputs_per_request: float = 1.0  # vLLM counts each text of a batch as a request
+
+    @property
+    def wait_metric(self) -> str:
+        """The latency that a user first waits for."""
+        return "ttft" if self.has_first_token else "e2e"
 
     @property
     def profile(self) -> str:

@@ -64,7 +64,7 @@ class Successes:
     def of(cls, rows: Rows, load: Load) -> "Successes":
         rows = rows.succeeded
         sent = rows["sent_at"]
-        first = sent + np.nan_to_num(rows["ttft_ms"]) / 1e3
+        first = sent + np.nan_to_num(rows.answered_ms) / 1e3
         end = sent + np.nan_to_num(rows["e2e_ms"]) / 1e3
         if isinstance(load, Rate) and len(rows):
             # Its queue can grow without end, and waiting there would count as work done.
