@@ -33,7 +33,8 @@ class AdviceOptions(Options):
     slo: Slo | None = option(
         parse_slo,
         "LIMITS",
-        "latency limits, like 'ttft_p95<1.2s,e2e_p99<30s'; exit 1 if no level meets them",
+        "limits like 'ttft_p95<1.2s,user_tps_p5>20', or 'chat:e2e_p99<30s' for one part of a mix; "
+        "exit 1 if no level meets them",
         group="advice",
         form_label="Latency limits",
     )

@@ -102,6 +102,11 @@ class RunInfo(msgspec.Struct, kw_only=True):
     def finished_cells(self) -> list[CellRecord]:
         return [record for record in self.cells if record.state == "finished"]
 
+    def parts_of(self, profile: str) -> list[str]:
+        """Return the names of a mix's parts."""
+        mixes = (each.get("mix", []) for each in self.profiles if each.get("name") == profile)
+        return [entry["profile"]["name"] for entry in next(mixes, [])]
+
 
 def read_run_info(folder: Path) -> RunInfo:
     path = folder / RUN_FILE

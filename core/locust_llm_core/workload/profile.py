@@ -52,6 +52,7 @@ class ArrivalsSpec(NamedTuple):
 class MixEntry(NamedTuple):
     profile: "ProfileSpec | str"  # text names a built-in or a file
     weight: float = 1.0
+    slo: str | None = None  # in place of the profile's own
 
 
 def parse_name(given: Field) -> str:
@@ -92,7 +93,7 @@ def _parse_mixed_profile(profile: Field) -> "ProfileSpec | str":
     if not isinstance(profile.value, Mapping):
         return forms.PATH.read(profile)
     for key, value in profile.pairs().items():
-        if key in ("arrivals", "slo"):
+        if key == "arrivals":
             raise value.error("applies to the whole mix. Move it to the top level.")
     return parse_profile(profile)
 
@@ -115,11 +116,13 @@ _ARRIVALS = forms.either(
 _MIXED_PROFILE = Form(
     _parse_mixed_profile, {"anyOf": [{"$ref": "#/definitions/source"}, {"$ref": "#"}]}
 )
+_SLO = Form(_parse_slo, forms.TEXTS.schema)
 _MIX_ENTRY = forms.group(
-    MixEntry, {"profile": _MIXED_PROFILE, "weight": forms.POSITIVE}, required=["profile"]
+    MixEntry,
+    {"profile": _MIXED_PROFILE, "weight": forms.POSITIVE, "slo": _SLO},
+    required=["profile"],
 )
 _MIX = Form(_parse_mix, {"type": "array", "minItems": 1, "items": _MIX_ENTRY.schema})
-_SLO = Form(_parse_slo, forms.TEXTS.schema)
 
 
 @dataclass
@@ -140,7 +143,8 @@ class ProfileSpec:
         ),
     ] = ArrivalsSpec()  # noqa: RUF009
     slo: Annotated[
-        str | None, ProfileField("Latency limits, like ttft_p95<1.2s,e2e_p99<30s.", _SLO)
+        str | None,
+        ProfileField("Limits on latency and speed, like ttft_p95<1.2s,user_tps>20.", _SLO),
     ] = None
     part: Part | None = None  # None for a mix
 

@@ -22,6 +22,7 @@ from locust_llm_core.server_kinds import ServerKind
 from locust_llm_core.workload.files.loading import load_workload
 from locust_llm_core.workload.profile import Profile
 from locust_llm_core.workload.workload import Workload
+from locust_llm_reports.options import AdviceOptions
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,10 @@ def plan_curves(
             curves.append(CurveSpec("+".join(names), workloads, only, axis, loads))
     if len({curve.name for curve in curves}) < len(assignments):
         raise InputError(f"{flag('profile')}: two of the profiles have the same name. Rename one.")
+    if isinstance(options, AdviceOptions) and options.slo and not own_names:
+        played = [workload for curve in curves for workload in curve.workloads.values()]
+        named = {w.name for w in played} | {part.name for w in played for part in w.parts}
+        options.slo.check_parts(named, flag("slo"))
     return curves
 
 

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -100,7 +101,12 @@ def resumed_curves(
 
 def _gives_saved_profiles(curves: Sequence[CurveSpec], earlier: RunInfo) -> bool:
     described = [workload.describe() for curve in curves for workload in curve.workloads.values()]
-    return all(profile in described for profile in earlier.profiles)
+    return all(profile in _requests_of(described) for profile in _requests_of(earlier.profiles))
+
+
+def _requests_of(profiles: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Leave out the SLO, which changes no request. The first release left out those of parts."""
+    return [profile | {"slo": None} for profile in profiles]
 
 
 def _load_as_first_release(source: str) -> Workload:
@@ -115,7 +121,7 @@ def _load_as_first_release(source: str) -> Workload:
 
 def carry_on(earlier: RunInfo, fresh: RunInfo) -> RunInfo:
     """Return the earlier run's record, ready for more cells."""
-    if earlier.profiles != fresh.profiles:
+    if _requests_of(earlier.profiles) != _requests_of(fresh.profiles):
         raise InputError(
             "--resume: a profile or its dataset has changed since the run began, or the server's "
             "context has. Restore it, or start a new run in another --out."

@@ -43,7 +43,7 @@ class CurveResult:
 
     @property
     def misses_gate(self) -> bool:
-        return self.source.options.slo is not None and self.shape.highest_within_slo is None
+        return bool(self.source.options.slo and self.slo) and self.shape.highest_within_slo is None
 
 
 def analyze(sources: Sequence[Source], baseline_label: str | None = None) -> list[CurveResult]:
@@ -56,6 +56,7 @@ def analyze(sources: Sequence[Source], baseline_label: str | None = None) -> lis
             add_capacity_figures(cell, source.options)
         own_slo = curve.cells[-1].slo
         slo = source.options.slo or (parse_slo(own_slo, f"{source.path}: slo") if own_slo else None)
+        slo = slo and slo.applying_to(curve.cells[-1])
         shape = curve_shape(curve, slo)
         cap = curve.at(shape.cap)
         thresholds = derive_thresholds(curve, cap, source.options.replicas) if cap else None

@@ -57,7 +57,9 @@ def _goodput(cell: CellSummary, rows: Rows, window: Window, slo: Slo) -> float:
     late = np.zeros(len(rows), np.bool_)
     for limit in slo.limits:
         # A row holds no gaps, so its mean gap stands in for them.
-        late |= rows.latency_ms(limit.metric.replace("itl", "tpot")) >= limit.limit_ms
+        over = rows.latency_ms(limit.metric.replace("itl", "tpot")) >= limit.limit_ms
+        whole = limit.part in (None, cell.profile)
+        late |= over if whole else over & (rows["profile"] == limit.part)
     return Successes.of(rows.where(~late), cell.key.load).requests.rate(window)
 
 

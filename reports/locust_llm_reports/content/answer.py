@@ -164,22 +164,22 @@ def _cap(result: CurveResult) -> Iterator[str]:
 
 def _obstacle(result: CurveResult, cell: CellSummary) -> str:
     where, figures = f"at {say.load_of(cell)}", cell.figures
-    limits = result.slo.limits if result.slo else ()
+    shares = result.slo.shares_used(cell) if result.slo else {}
     match obstacle(cell, result.slo):
         case "failures":
             return f"{where} {say.failed_part(cell) or 'some'} of the requests fail"
         case "overload":
             return f"{where} the server falls behind, and its queue keeps growing"
         case "slo":
-            broken = next(each for each in limits if figures.get(each.column, 0) >= each.limit_ms)
-            value = say.duration(figures[broken.column])
-            return f"{where} {say.figure_name(broken.column)} is {value}, which breaks {broken}"
-    missing = next(limit for limit in limits if limit.column not in figures)
+            broken = max(shares, key=lambda limit: shares[limit] or 0)
+            value = say.limited(broken, broken.measured_ms(cell) or 0)
+            return f"{where} {broken.figure_name} is {value}, which breaks {broken}"
+    missing = next(limit for limit in shares if shares[limit] is None)
     fix = "limit another figure"
     if f"{missing.metric}_mean_ms" in figures:
         sparse = "there are too few requests; raise --duration"
         fix = sparse if result.source.info else f"limit {missing.metric}_mean instead"
-    return f"{where} {say.figure_name(missing.column)} was not measured ({fix})"
+    return f"{where} {missing.figure_name} was not measured ({fix})"
 
 
 def _ranges(result: CurveResult) -> Iterator[str]:

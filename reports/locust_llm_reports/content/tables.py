@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from locust_llm_core.slo import METRICS
+from locust_llm_core.slo import METRICS, Slo
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content import wording as say
@@ -65,6 +65,19 @@ def _latencies(cells: Sequence[CellSummary], metric: str, detail: bool = False) 
     ]
 
 
+def _with_limited(
+    columns: list[Column], cells: Sequence[CellSummary], slo: Slo | None
+) -> list[Column]:
+    """Return the latency columns, with one that is always shown for each figure of the SLO."""
+    limited = []
+    for limit in slo.limits if slo else ():
+        measured = (limit.measured_ms(cell) for cell in cells)
+        values = [_NOTHING if ms is None else say.limited(limit, ms) for ms in measured]
+        limited.append(Column(limit.figure_name, values))
+    by_heading = {column.heading: column for column in (*columns, *_filled(*limited))}
+    return list(by_heading.values())
+
+
 def _failed(cell: CellSummary) -> str:
     if not cell.figures.keys() & {"failed", "failed_share"}:
         return _NOTHING
@@ -125,6 +138,11 @@ def overview(results: Sequence[CurveResult]) -> ReportTable:
 def figures(result: CurveResult) -> ReportTable:
     curve, cells = result.curve, result.curve.cells
     rates = {name: unit.capitalize() for name, unit in say.UNITS.items() if name != curve.figure}
+    latencies = [
+        *_latencies(cells, "ttft"),
+        *_latencies(cells, "tpot", detail=True)[:1],
+        *_latencies(cells, "e2e"),
+    ]
     within = [_SLO_RESULTS.get(obstacle(cell, result.slo), "missed") for cell in cells]
     columns = _filled(
         _levels(cells),
@@ -133,9 +151,7 @@ def figures(result: CurveResult) -> ReportTable:
         Column("Error", [_margin(cell, curve.figure) for cell in cells], detail=True),
         _figure(cells, "Scaling", "normalized_throughput", lambda value: f"{value:.2f}x"),
         *(_figure(cells, rates[n], n, detail=True) for n in rates if n != "input_tokens_per_s"),
-        *_latencies(cells, "ttft"),
-        *_latencies(cells, "tpot", detail=True)[:1],
-        *_latencies(cells, "e2e"),
+        *_with_limited(latencies, cells, result.slo),
         _figure(cells if _waited(cells) else [], "Send wait", "wait_mean_ms", say.duration),
         _figure(cells, "Goodput", "goodput_per_s"),
         Column("SLO", within if result.slo else [], numeric=False),

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from locust_llm_core.runfolder.keys import CurveKey
+from locust_llm_core.slo import Limit
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import IMPORTED, Curve
@@ -40,6 +41,13 @@ def duration(milliseconds: float) -> str:
     return (
         f"{number(milliseconds / 1e3)} s" if milliseconds >= 999.5 else f"{number(milliseconds)} ms"
     )
+
+
+def limited(limit: Limit, milliseconds: float) -> str:
+    """Return a figure in the unit that its limit was written in."""
+    if limit.as_speed and milliseconds:
+        return f"{number(1e3 / milliseconds)} tokens/s"
+    return duration(milliseconds)
 
 
 def percent(share: float) -> str:

@@ -103,13 +103,13 @@ def obstacle(cell: CellSummary, slo: Slo | None) -> Obstacle | None:
         return "failures"
     if _fell_behind(cell):
         return "overload"
-    met = slo.met_by(cell.figures) if slo else True
+    met = slo.met_in(cell) if slo else True
     return None if met else "slo_unmeasured" if met is None else "slo"
 
 
 def interactive_limits(cell: CellSummary, slo: Slo | None) -> dict[str, float]:
     """The TTFT figures that decide whether a level is interactive, with their limits."""
-    own = [limit for limit in (slo.limits if slo else ()) if limit.metric == "ttft"]
+    own = [limit for limit in (slo.on_whole if slo else ()) if limit.metric == "ttft"]
     column = "ttft_p95_ms" if "ttft_p95_ms" in cell.figures else "ttft_mean_ms"
     return {limit.column: limit.limit_ms for limit in own} or {column: INTERACTIVE_TTFT_MS}
 

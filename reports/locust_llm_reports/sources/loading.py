@@ -82,6 +82,9 @@ def _is_unread(path: Path) -> bool:
 
 
 def _check_flags_apply(sources: Sequence[Source], options: ReportOptions) -> None:
+    cells = [each for source in sources for cell in source.cells for each in (cell, *cell.parts)]
+    if options.slo and cells:
+        options.slo.check_parts({cell.profile for cell in cells}, flag("slo"))
     if all(source.info for source in sources):
         for name in ("label", "input_tokens", "output_tokens", "latency_unit"):
             if getattr(options, name):

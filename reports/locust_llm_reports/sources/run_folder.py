@@ -59,9 +59,11 @@ class CellSummarizer:
         if options.hardware and self._model:
             time_scale = run.info.server.time_scale
             apply_roofline([cell], options.hardware, self._model, time_scale, options.replicas)
-        names = sorted(name for name in set(rows["profile"]) if isinstance(name, str))
-        if names != [record.profile]:
-            cell.parts = [self._part(cell, record, name, rows, itl) for name in names]
+        names = {name for name in set(rows["profile"]) if isinstance(name, str)}
+        if slo := slo_of(record, options):  # a limit on a part that got no request is not met
+            names |= set(slo.parts) & set(run.info.parts_of(record.profile))
+        if names != {record.profile}:
+            cell.parts = [self._part(cell, record, name, rows, itl) for name in sorted(names)]
         return cell
 
     def _part(

@@ -7,6 +7,7 @@ from importlib import resources
 from pathlib import Path
 
 from locust_llm_core.errors import InputError, did_you_mean
+from locust_llm_core.slo import Limit, Slo, parse_slo
 from locust_llm_core.tables import column_key
 from locust_llm_core.text import counted, one_line
 from locust_llm_core.workload.distributions import fixed, observed
@@ -92,7 +93,13 @@ def _path_field(field: Field) -> Field:
 def _complete(spec: ProfileSpec, folder: Path, first_release: bool) -> Workload:
     given, arrivals = spec.source.pairs(), spec.arrivals
     notes: list[str] = []
-    parts = [spec.part] if spec.part else _mixed_parts(spec, folder, first_release, notes)
+    limits: list[Limit] = []
+    parts = [spec.part] if spec.part else _mixed_parts(spec, folder, first_release, notes, limits)
+    if spec.slo:
+        own = parse_slo(spec.slo)
+        own.check_parts({spec.name, *(part.name for part in parts)}, given["slo"].where)
+        replaced = {limit.name for limit in own.limits}
+        limits = [*own.limits, *(limit for limit in limits if limit.name not in replaced)]
     if (part := spec.part) and (dataset := part.dataset):
         path = _resolve(dataset.path, folder)
         with _named_by(_path_field(given["dataset"])):
@@ -112,7 +119,7 @@ def _complete(spec: ProfileSpec, folder: Path, first_release: bool) -> Workload:
     return Workload(
         name=spec.name,
         parts=parts,
-        slo=spec.slo,
+        slo=str(Slo(tuple(limits))) or None,
         process=arrivals.process,
         cv=arrivals.cv,
         trace=trace,
@@ -121,12 +128,13 @@ def _complete(spec: ProfileSpec, folder: Path, first_release: bool) -> Workload:
 
 
 def _mixed_parts(
-    spec: ProfileSpec, folder: Path, first_release: bool, notes: list[str]
+    spec: ProfileSpec, folder: Path, first_release: bool, notes: list[str], limits: list[Limit]
 ) -> list[Part]:
-    """Return the parts of a mix, and add their notes to `notes`."""
+    """Return the parts of a mix, and add their notes and their SLOs' limits to those lists."""
     parts: dict[str, Part] = {}
-    total = sum(weight for _, weight in spec.mix)
-    for (entry, weight), item in zip(spec.mix, spec.source.pairs()["mix"].items(), strict=True):
+    total = sum(entry.weight for entry in spec.mix)
+    items = spec.source.pairs()["mix"].items()
+    for (entry, weight, slo), item in zip(spec.mix, items, strict=True):
         part_folder = folder
         if isinstance(entry, str):
             with _named_by(item.pairs()["profile"]):
@@ -137,6 +145,10 @@ def _mixed_parts(
         alone = _complete(entry, part_folder, first_release)
         (part,) = alone.parts
         notes += alone.notes
+        if text := slo or alone.slo:
+            own = parse_slo(text)
+            own.check_parts([part.name], item.where)
+            limits += {limit.name: limit for limit in own.for_part(part.name).limits}.values()
         if part.name in parts:
             raise item.error(f"two parts are named {part.name}. Rename or remove one.")
         part.share = weight / total
