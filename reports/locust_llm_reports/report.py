@@ -1,38 +1,50 @@
 """The post-processor: from run folders and imported results to every file of a report."""
 
-import contextlib
-import json
-import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from locust_llm_core.errors import InputError, did_you_mean
 from locust_llm_core.runfolder.records import RUN_FILE
-from locust_llm_reports.advice.comparison import compare
+from locust_llm_reports.advice.comparison import Comparison, compare
 from locust_llm_reports.advice.regressions import RegressionGate, check_gate
 from locust_llm_reports.advice.results import CurveResult, analyze
 from locust_llm_reports.content.document import Document, Report
 from locust_llm_reports.content.outline import outline
 from locust_llm_reports.content.wording import file_names
 from locust_llm_reports.formats import summaries
-from locust_llm_reports.formats.html import to_html
+from locust_llm_reports.formats.folder import write_document
 from locust_llm_reports.formats.manifests import to_manifests
-from locust_llm_reports.formats.markdown import to_markdown
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.sources.loading import load_sources
 from locust_llm_reports.sources.source import Source
 
-__all__ = ["Report", "ReportOptions", "write_report"]
+__all__ = ["Draft", "Report", "ReportOptions", "draft_report", "write_draft", "write_report"]
 
 _MAIN_FILES = ("summary.csv", "summary.json", "report.md", "report.html")
-_FURTHER_FILE = re.compile(r"plots/[-\w]+\.png|autoscaling/[-\w]+/\w+\.yaml")
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A report that is not yet written, so that another command may add to it."""
+
+    document: Document
+    texts: dict[str, str]  # further files, by their names in the folder
+    results: list[CurveResult]
+    comparisons: list[Comparison]
+    exit_code: int
+    sources: Sequence[Source]
 
 
 def write_report(sources: Sequence[Path], out: Path | None, options: ReportOptions) -> Report:
     """Write every file. With no `out`, one run's go into its folder, and any other under runs/."""
-    share = options.fail_on_regression
     loaded = load_sources(sources, options)
+    return write_draft(draft_report(loaded, options), _folder(loaded, out))
+
+
+def draft_report(loaded: Sequence[Source], options: ReportOptions) -> Draft:
+    share = options.fail_on_regression
     baseline = _baseline_label(loaded, options.baseline)
     results = analyze(loaded, baseline)
     comparisons = compare(results, baseline)
@@ -42,29 +54,26 @@ def write_report(sources: Sequence[Path], out: Path | None, options: ReportOptio
             "--fail-on-regression: there is nothing to compare. Name two runs that share a "
             "profile, its lengths and a valid level, the reference first."
         )
-    document = outline(loaded, results, comparisons, gate)
-
-    folder = _folder(loaded, out)
-    texts = {
+    manifests = {
         f"autoscaling/{name}/{file}": text
         for result, name in file_names(results).items()
         for file, text in to_manifests(result, options).items()
     }
-    files = [*_MAIN_FILES, *(chart.path for chart in document.charts), *texts]
-    notes = [note for source in loaded for note in source.notes]
-    texts |= {
+    document = outline(loaded, results, comparisons, gate, manifests)
+    exit_code = _exit_code(loaded, results, gate)
+    return Draft(document, manifests, results, comparisons, exit_code, loaded)
+
+
+def write_draft(draft: Draft, folder: Path) -> Report:
+    document, results = draft.document, draft.results
+    files = [*_MAIN_FILES, *(chart.path for chart in document.charts), *draft.texts]
+    notes = [note for source in draft.sources for note in source.notes]
+    texts = draft.texts | {
         "summary.csv": summaries.to_csv(results),
-        "summary.json": summaries.to_json(results, comparisons, document, notes, files),
-        "report.md": to_markdown(document),
+        "summary.json": summaries.to_json(results, draft.comparisons, document, notes, files),
     }
-    try:
-        _write(folder, texts, document)
-    except OSError as error:
-        raise InputError(
-            f"The report cannot be written to {folder}: {error.strerror or error}. "
-            "Name another folder with --out."
-        ) from None
-    return Report(folder, document, _exit_code(loaded, results, gate))
+    write_document(folder, document, texts)
+    return Report(folder, document, draft.exit_code)
 
 
 def _baseline_label(sources: Sequence[Source], wanted: str | None) -> str | None:
@@ -91,32 +100,6 @@ def _folder(sources: Sequence[Source], out: Path | None) -> Path:
         if foreign and not source.info and out.resolve().is_relative_to(source.path.resolve()):
             raise InputError(f"--out: the report would replace {foreign[0]}. Name another folder.")
     return out
-
-
-def _write(folder: Path, texts: dict[str, str], document: Document) -> None:
-    _remove_earlier_files(folder)
-    for name, text in texts.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text, "utf-8", "replace")
-    for chart in document.charts:
-        from locust_llm_reports.formats.plots import draw
-
-        (folder / chart.path).parent.mkdir(exist_ok=True)
-        draw(chart, folder / chart.path)
-    (folder / "report.html").write_text(to_html(document, folder), "utf-8", "replace")
-
-
-def _remove_earlier_files(folder: Path) -> None:
-    """A stale manifest would look like today's advice. Only what a report listed is removed."""
-    try:
-        names = list(map(str, json.loads((folder / "summary.json").read_bytes())["files"]))
-    except (OSError, ValueError, KeyError, TypeError):
-        return
-    for name in filter(_FURTHER_FILE.fullmatch, names):
-        (folder / name).unlink(missing_ok=True)
-        for parent in Path(name).parents[:-1]:
-            with contextlib.suppress(OSError):  # it still holds something
-                (folder / parent).rmdir()
 
 
 def _exit_code(

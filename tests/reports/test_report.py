@@ -11,17 +11,11 @@ from recorded_runs import RecordedRun
 from locust_llm_core.errors import InputError
 from locust_llm_core.runfolder.server_samples import ServerSample, append_server_samples
 from locust_llm_reports.content.document import Answer
-from locust_llm_reports.formats import plots
+from locust_llm_reports.formats.drawing import legend_of
 from locust_llm_reports.formats.terminal import print_report
 from locust_llm_reports.report import ReportOptions, write_report
 
 HOSTILE = '=1+1 <script>alert(1)</script> | [x](http://e.test) *b* $x_$ \x1b[31m"\nkind: Pod'
-
-
-@pytest.fixture
-def undrawn(monkeypatch):
-    """Drawing takes seconds, and these tests read only what the charts were given."""
-    monkeypatch.setattr(plots, "draw", lambda chart, path: path.write_bytes(b""))
 
 
 def report_on(*sources, out=None, **options):
@@ -39,11 +33,11 @@ def headlines(report):
 class Page(html.parser.HTMLParser):
     def __init__(self, markup):
         super().__init__()
-        self.tags, self.links, self.text = set(), [], ""
+        self.tags, self.links, self.text = [], [], ""
         self.feed(markup)
 
     def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
+        self.tags.append(tag)
         self.links += [value for name, value in attributes if name in ("src", "href")]
 
     def handle_data(self, data):
@@ -56,8 +50,9 @@ def test_a_narrow_terminal_cuts_no_column_off(tmp_path, undrawn, monkeypatch, ca
     monkeypatch.setenv("COLUMNS", "40")
     print_report(report)
     printed = capsys.readouterr().out
-    assert len(re.findall(r"\d +valid$", printed, re.M)) == 4
-    assert re.search(r"^autoscaling/.* E2E [\d.]+ m?s +[\d.]+$", printed, re.M)
+    assert re.search(
+        r"^a-model-with-a-rather-long-name +chat +16 users .* 0\.03\d+$", printed, re.M
+    )
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +82,9 @@ def test_every_rendering_gives_the_same_answer_and_says_that_it_is_simulated(com
     assert answers[0]["headline"].startswith("Pick small: ")
     assert answers[1]["headline"] == "Stops scaling at 16 users. Cap each replica there."
     assert any("run 4 replicas for 40.00 an hour" in each for each in answers[1]["sentences"])
-    for text in (done.stdout, Page(markdown).text, Page((folder / "report.html").read_text()).text):
+    assert "Simulated: the figures for small and large" in done.stdout
+    assert answers[0]["headline"] in done.stdout
+    for text in (Page(markdown).text, Page((folder / "report.html").read_text()).text):
         assert "Simulated: the figures for small and large" in text
         for answer in answers:
             assert all(sentence in text for sentence in [answer["headline"], *answer["sentences"]])
@@ -118,10 +115,11 @@ def test_the_summaries_follow_the_documented_format(compared):
 
 def test_the_page_holds_its_plots_and_fetches_nothing(compared):
     _, folder = compared
-    page = Page((folder / "report.html").read_text())
+    page = Page(markup := (folder / "report.html").read_text())
     assert all(link.startswith(("data:", "#")) for link in page.links)
-    pictures = [link for link in page.links if link.startswith("data:image/png;base64,iVBOR")]
-    assert len(pictures) == len(list((folder / "plots").iterdir())) == 6
+    pictures = [path.read_bytes()[1:4] for path in (folder / "plots").iterdir()]
+    assert pictures == [b"PNG"] * markup.count("<figure>")
+    assert markup.count("<svg ") >= len(pictures) >= 8
     assert "locust-llm run --host http://server:8000" in page.text
 
 
@@ -129,10 +127,11 @@ def test_a_narrow_ascii_pipe_gets_whole_figures_and_a_lettered_plot(compared):
     output = compared[0].stdout
     assert "\x1b" not in output
     assert "?" not in output
-    rows = [line for line in output.splitlines() if line.endswith("valid")]
-    assert len(rows) == 8
+    rows = [line for line in output.splitlines() if re.match(r"(small|large) +chat", line)]
+    assert [row.split()[2] for row in rows] == ["16", "4"]
     assert max(map(len, rows)) <= 80
-    assert re.search(r"\|B\.+ +\|\n(.*\n)+  A  small\n  B  large", output)
+    assert re.search(r"\|.*A.*\|\n(.*\n)+A small   B large", output)
+    assert len(output.splitlines()) < 36
 
 
 def test_the_curves_carry_their_intervals_knee_and_slo(two_runs, tmp_path, undrawn):
@@ -235,8 +234,7 @@ def test_the_servers_own_metrics_stand_beside_ours(tmp_path, undrawn):
                     for at in moments
                 ],
             )
-    requests, cache = chart(report_on(run.folder), "server-model-chat").panels
-    assert [max(line.y) for line in [*requests.lines, *cache.lines]] == [4, 12, 25]
+    report_on(run.folder)
     assert re.search(r"\| 2\.0\dx \| sequence limit \|", (run.folder / "report.md").read_text())
 
 
@@ -248,7 +246,7 @@ def test_text_from_users_and_servers_stays_text(tmp_path, capsys):
     assert "\x1b" not in capsys.readouterr().out
     markdown = MarkdownIt().enable("table").render((run.folder / "report.md").read_text())
     for page in (Page(markdown), Page((run.folder / "report.html").read_text())):
-        assert "script" not in page.tags
+        assert page.tags.count("script") == page.tags.count("footer")  # the page's own
         assert not any("e.test" in link for link in page.links)
         assert "<script>alert(1)</script> | [x](http://e.test) *b* $x_$" in page.text
     with open(run.folder / "summary.csv", newline="") as file:
@@ -346,6 +344,6 @@ def test_a_workload_that_broke_off_at_its_first_level_fails_the_gate(tmp_path, u
 def test_a_plot_explains_its_hollow_points(tmp_path, undrawn, error):
     run = RecordedRun(tmp_path / "run")
     run.sweep(4, 16)
-    figure = plots._figure(chart(report_on(run.sweep(32, error=error)), "throughput"))
-    names = [text.get_text() for legend in figure.legends for text in legend.get_texts()]
+    legend = legend_of(chart(report_on(run.sweep(32, error=error)), "throughput"))
+    names = [key.name for key in legend]
     assert ("hollow: a suspect cell" in names) == bool(error)

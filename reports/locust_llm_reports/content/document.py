@@ -3,6 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
+
+# By a line's style. Against eleven markers, no two of 132 lines look alike, in colour or in print.
+COLOURS = (
+    *("#1f6fd0", "#e8710a", "#13925b", "#c9308f", "#7a52c7", "#8c5a2b"),
+    *("#12a9c4", "#d62f2f", "#9aa10f", "#222b38", "#f291b8", "#8a94a3"),
+)
+RANGE_COLOURS = {"interactive": "#13925b", "batch": "#1f6fd0", "avoid": "#d62f2f"}
 
 
 @dataclass(frozen=True)
@@ -16,6 +24,20 @@ class Line:
     tags: list[str] = field(default_factory=list)  # written beside the points
     knee: float | None = None
     dashes: int = 0  # 0 is solid
+    steps: bool = False  # each value holds until the next
+    statistic: str = ""  # tells it from another line of the same name, like p95
+    loads: list[str] = field(default_factory=list)  # each point's, where x is not the load
+    safe: tuple[float, float] | None = None  # the point of the safe load
+
+
+@dataclass(frozen=True)
+class Period:
+    """A shaded stretch of a time axis."""
+
+    name: str
+    start: float
+    end: float
+    is_trouble: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,6 +52,9 @@ class Panel:
     limits: dict[str, float] = field(default_factory=dict)  # horizontal lines
     marks: dict[str, float] = field(default_factory=dict)  # vertical lines
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    time: Literal["elapsed", "clock"] | None = None  # x is seconds, from the start or midnight
+    periods: list[Period] = field(default_factory=list)
+    short_y_label: str = ""  # for a terminal, which has little room and no dashed lines
 
 
 @dataclass(frozen=True)
@@ -48,11 +73,20 @@ class Chart:
     caption: str
     panels: Sequence[Panel | HeatMap]
     simulated: bool
-    in_terminal: bool = False
+    predicted: bool = False
 
     @property
     def path(self) -> str:
         return f"plots/{self.name}.png"
+
+    @property
+    def stamp(self) -> str:
+        """Return the word that marks figures which no real hardware gave."""
+        return "predicted" if self.predicted else "simulated" if self.simulated else ""
+
+    @property
+    def lines(self) -> list[Line]:
+        return [line for panel in self.panels if isinstance(panel, Panel) for line in panel.lines]
 
 
 @dataclass(frozen=True)
@@ -82,6 +116,11 @@ class Answer:
     sentences: list[str]
     key_figures: dict[str, str] = field(default_factory=dict)  # each is also in a sentence
     chart: Chart | None = None
+    leading: int = 0  # how many of the sentences go with the headline to the first screen
+
+    @property
+    def leading_sentences(self) -> list[str]:
+        return self.sentences[: self.leading]
 
 
 @dataclass(frozen=True)
@@ -96,14 +135,46 @@ class Command:
     text: str
 
 
-Block = Answer | Chart | ReportTable | Notes | Command
+@dataclass(frozen=True)
+class File:
+    """One of the report's own files, for the reader to copy."""
+
+    name: str  # within the report's folder
+    text: str
+
+
+Block = Answer | Chart | ReportTable | Notes | Command | File
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     blocks: list[Block]
-    in_terminal: bool = True
+    in_terminal: bool = False
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """One kind of warning, over all the cells that have it."""
+
+    code: str
+    severity: str
+    where: str
+    explanation: str  # one cell's evidence, and the fix
+
+    @property
+    def heading(self) -> str:
+        return f"{self.severity.capitalize()}, {self.code} ({self.where})"
+
+
+@dataclass(frozen=True)
+class FirstScreen:
+    """All that a reader needs in order to decide. The sections hold the evidence."""
+
+    decisions: list[Answer] = field(default_factory=list)
+    table: ReportTable | None = None
+    chart: Chart | None = None
+    doubts: list[Doubt] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -111,12 +182,13 @@ class Document:
     title: str
     cautions: list[str]  # what to know before believing any figure
     sections: list[Section]
+    first_screen: FirstScreen = field(default_factory=FirstScreen)
 
     @property
     def charts(self) -> list[Chart]:
         blocks = (block for section in self.sections for block in section.blocks)
         charts = (block.chart if isinstance(block, Answer) else block for block in blocks)
-        return [chart for chart in charts if isinstance(chart, Chart)]
+        return [chart for chart in (self.first_screen.chart, *charts) if isinstance(chart, Chart)]
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,39 @@
-"""Lays the report out: the answer first, then the evidence, then how to reproduce it."""
+"""Lays the report out: the decision first, then the evidence, then how to reproduce it."""
 
 import json
 import shlex
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
-from itertools import chain
 
 from locust_llm_reports.advice.comparison import Comparison
 from locust_llm_reports.advice.regressions import RegressionGate
 from locust_llm_reports.advice.results import CurveResult
-from locust_llm_reports.content import charts, comparison, tables
+from locust_llm_reports.content import comparison, tables
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.answer import context_answer, curve_answer
+from locust_llm_reports.content.charts.context import by_length
+from locust_llm_reports.content.charts.curve import annotated, parts
+from locust_llm_reports.content.charts.side_by_side import side_by_side
 from locust_llm_reports.content.document import (
+    Answer,
     Block,
+    Chart,
     Column,
     Command,
     Document,
+    File,
+    FirstScreen,
     Notes,
     ReportTable,
     Section,
 )
+from locust_llm_reports.content.first_screen import decision_table, doubts
 from locust_llm_reports.sources.source import Source
 
+_MOST_DECISIONS = 6
+_MOST_REASONS = 5
 _MOST_ANNOTATED_CHARTS = 6
 _LONGEST_PROFILE = 600
 _UNFINISHED = {
@@ -38,37 +48,53 @@ def outline(
     results: Sequence[CurveResult],
     comparisons: Sequence[Comparison],
     gate: RegressionGate | None,
+    manifests: Mapping[str, str],
 ) -> Document:
-    names = say.file_names(results)
-    sweeps = _context_sweeps(results)
-    suffixes = [f"-{names[sweep[0]]}" * (len(sweeps) > 1) for sweep in sweeps]
-    context = chain.from_iterable(map(charts.context, sweeps, suffixes))
-    mixes = (charts.parts(result, names[result]) for result in results)
-    # One cell has no curve to draw, and its table gives the server's means: matplotlib stays out.
-    watched = {f.source: names[f] for f in reversed(results) if len(f.source.cells) > 1}
-    timelines = (charts.server(source, watched[source]) for source in sources if source in watched)
+    names, sweeps = say.file_names(results), _context_sweeps(results)
+    choices = list(_choices(comparisons, gate))
+    readings = _readings(results, sweeps, names)
+    charts = [
+        chart
+        for sweep in sweeps
+        for chart in by_length(sweep, f"-{names[sweep[0]]}" if len(sweeps) > 1 else "")
+    ]
+    charts += side_by_side(results)
+    if len(results) == 1:
+        main_chart = readings[results[0]].chart
+        readings[results[0]] = replace(readings[results[0]], chart=None)
+    else:
+        main_chart = _take_main_chart(charts, bool(comparisons))
+    first_screen = FirstScreen(
+        _decisions(choices, readings, comparisons),
+        decision_table(results),
+        main_chart,
+        doubts([cell for source in sources for cell in source.cells]),
+    )
+    several = sum(len(result.curve.points) > 1 for result in results) > 1
+    overview = [tables.overview(results)] if several else []
+    notes = (Notes(", ".join(source.labels), source.notes) for source in sources if source.notes)
+    files = (File(name, text) for name, text in manifests.items())
     sections = [
-        _section("The answer", _answers(results, comparisons, gate, names)),
-        _section("Curves", context, charts.scaling(results), mixes),
+        _section("The answer in full", choices, overview, readings.values()),
+        _section("Curves", charts, (parts(result, names[result]) for result in results)),
         _section("Figures", (make(f) for f in results for make in (tables.figures, tables.parts))),
         _section("Side by side", (comparison.multipliers(c) for c in comparisons if c.differences)),
         _section("Replicas and cost", map(tables.costs, results)),
-        _section("Autoscaling", [tables.thresholds(results, names)]),
-        _section(
-            "Inside the server", map(tables.server, results), map(_causes, results), timelines
-        ),
+        _section("Autoscaling", [tables.thresholds(results, names)], files),
+        _section("Inside the server", map(tables.server, results), map(_causes, results)),
         _section("Failures by cause", map(tables.failures, results)),
         _section("Verdicts", _verdicts(results)),
-        _section("Notes", (Notes(", ".join(s.labels), s.notes) for s in sources if s.notes)),
-        _section("Settings", *map(_settings, sources), in_terminal=False),
+        _section("Notes", notes, in_terminal=True),
+        _section("Settings", *map(_settings, sources)),
     ]
     labels = [label for source in sources for label in source.labels]
     title = say.listed(labels) if len(labels) <= 3 else f"{labels[0]} and {len(labels) - 1} others"
     cautions = list(dict.fromkeys(_cautions(sources, results, comparisons)))
-    return Document(f"Capacity of {title}", cautions, [s for s in sections if s.blocks])
+    sections = [section for section in sections if section.blocks]
+    return Document(f"Capacity of {title}", cautions, sections, first_screen)
 
 
-def _section(title: str, *groups: Iterable[Block | None], in_terminal: bool = True) -> Section:
+def _section(title: str, *groups: Iterable[Block | None], in_terminal: bool = False) -> Section:
     return Section(title, [block for group in groups for block in group if block], in_terminal)
 
 
@@ -81,25 +107,52 @@ def _context_sweeps(results: Sequence[CurveResult]) -> list[list[CurveResult]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _answers(
-    results: Sequence[CurveResult],
-    comparisons: Sequence[Comparison],
-    gate: RegressionGate | None,
-    names: dict[CurveResult, str],
-) -> Iterator[Block]:
+def _choices(comparisons: Sequence[Comparison], gate: RegressionGate | None) -> Iterator[Answer]:
     if gate:
-        yield comparison.gate_answer(gate)
+        yield replace(comparison.gate_answer(gate), leading=_MOST_REASONS)
     for reference in dict.fromkeys(each.reference for each in comparisons):
-        yield comparison.pick([each for each in comparisons if each.reference is reference])
-    sweeps = _context_sweeps(results)
-    yield from map(context_answer, sweeps)
-    if sum(len(result.curve.points) > 1 for result in results) > 1:
-        yield tables.overview(results)
+        own = [each for each in comparisons if each.reference is reference]
+        answer = comparison.pick(own)
+        yield replace(answer, leading=1) if own[0].not_comparable else answer
+
+
+def _readings(
+    results: Sequence[CurveResult],
+    sweeps: Sequence[Sequence[CurveResult]],
+    names: dict[CurveResult, str],
+) -> dict[CurveResult, Answer]:
+    """Return each curve's answer. A sweep over lengths has one, under its first curve."""
+    readings = {sweep[0]: context_answer(sweep) for sweep in sweeps}
     rest = [result for result in results if not any(result in sweep for sweep in sweeps)]
     for result in rest:
         name = "throughput" if len(results) == 1 else f"curve-{names[result]}"
         drawn = len(rest) <= _MOST_ANNOTATED_CHARTS
-        yield curve_answer(result, charts.annotated(result, name) if drawn else None)
+        answer = curve_answer(result, annotated(result, name) if drawn else None)
+        readings[result] = replace(answer, leading=1) if result.shape.kind == "no_data" else answer
+    return readings
+
+
+def _decisions(
+    choices: Sequence[Answer],
+    readings: Mapping[CurveResult, Answer],
+    comparisons: Sequence[Comparison],
+) -> list[Answer]:
+    """Return the choices, and each reading that a choice and the table do not stand for."""
+    compared = {result for each in comparisons for result in (each.reference, each.candidate)}
+    untold = [
+        answer
+        for result, answer in readings.items()
+        if result not in compared or not result.planned
+    ]
+    return [*choices, *untold][:_MOST_DECISIONS]
+
+
+def _take_main_chart(charts: list[Chart], has_comparison: bool) -> Chart | None:
+    """Remove and return the chart that bears the decision out."""
+    comparing = [c for c in charts if has_comparison and c.name == "normalized_throughput"]
+    if main := next(iter(comparing or charts), None):
+        charts.remove(main)
+    return main
 
 
 def _cautions(

@@ -9,7 +9,7 @@ from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Column, ReportTable
 from locust_llm_reports.curves.shape import failure_share, obstacle
 
-_NOTHING = "-"
+NOTHING = "-"
 _SLO_RESULTS = {None: "met", "slo_unmeasured": "unknown"}
 _COSTS = {
     "cost_per_hour": "Cost per hour",
@@ -36,8 +36,8 @@ _SERVER_NOTES = {
 }
 
 
-def _filled(*columns: Column) -> list[Column]:
-    return [column for column in columns if set(column.values) - {_NOTHING}]
+def filled(*columns: Column) -> list[Column]:
+    return [column for column in columns if set(column.values) - {NOTHING}]
 
 
 def _figure(
@@ -47,7 +47,7 @@ def _figure(
     show: Callable[[float], str] = say.number,
     detail: bool = False,
 ) -> Column:
-    values = [show(cell.figures[name]) if name in cell.figures else _NOTHING for cell in cells]
+    values = [show(cell.figures[name]) if name in cell.figures else NOTHING for cell in cells]
     return Column(heading, values, detail=detail)
 
 
@@ -72,15 +72,15 @@ def _with_limited(
     limited = []
     for limit in slo.limits if slo else ():
         measured = (limit.measured_ms(cell) for cell in cells)
-        values = [_NOTHING if ms is None else say.limited(limit, ms) for ms in measured]
+        values = [NOTHING if ms is None else say.limited(limit, ms) for ms in measured]
         limited.append(Column(limit.figure_name, values))
-    by_heading = {column.heading: column for column in (*columns, *_filled(*limited))}
+    by_heading = {column.heading: column for column in (*columns, *filled(*limited))}
     return list(by_heading.values())
 
 
 def _failed(cell: CellSummary) -> str:
     if not cell.figures.keys() & {"failed", "failed_share"}:
-        return _NOTHING
+        return NOTHING
     if not failure_share(cell):
         return "0"
     count, part = say.exact(cell.figures.get("failed", 0)), say.failed_part(cell)
@@ -89,7 +89,7 @@ def _failed(cell: CellSummary) -> str:
 
 def _margin(cell: CellSummary, name: str) -> str:
     if name not in cell.intervals:
-        return _NOTHING
+        return NOTHING
     return f"±{say.percent(cell.intervals[name][1] / cell.figures[name] - 1)}"
 
 
@@ -114,14 +114,14 @@ def overview(results: Sequence[CurveResult]) -> ReportTable:
         values = [getattr(result.shape, name) for result in results]
         spans = [value if isinstance(value, tuple) else (value,) for value in values]
         texts = ["-".join(map(say.exact, dict.fromkeys(filter(None, span)))) for span in spans]
-        return Column(heading, [text or _NOTHING for text in texts], detail=detail)
+        return Column(heading, [text or NOTHING for text in texts], detail=detail)
 
     names = say.short_names([result.curve for result in results])
     peaks = [
-        say.throughput(f.curve, peak) if (peak := f.curve.at(f.shape.peak)) else _NOTHING
+        say.throughput(f.curve, peak) if (peak := f.curve.at(f.shape.peak)) else NOTHING
         for f in results
     ]
-    columns = _filled(
+    columns = filled(
         Column("Curve", list(names.values()), numeric=False),
         levels("Knee", "knee"),
         levels("Cap", "cap"),
@@ -144,7 +144,7 @@ def figures(result: CurveResult) -> ReportTable:
         *_latencies(cells, "e2e"),
     ]
     within = [_SLO_RESULTS.get(obstacle(cell, result.slo), "missed") for cell in cells]
-    columns = _filled(
+    columns = filled(
         _levels(cells),
         _figure(cells if _differs_from_load(cells) else [], "In flight", "mean_in_flight"),
         _figure(cells, say.UNITS[curve.figure].capitalize(), curve.figure),
@@ -171,7 +171,7 @@ def parts(result: CurveResult) -> ReportTable | None:
     cells = [part for cell in result.curve.cells for part in cell.parts]
     if not cells:
         return None
-    columns = _filled(
+    columns = filled(
         _levels(cells),
         Column("Part", [cell.profile for cell in cells], numeric=False),
         _figure(cells, "Requests/s", "requests_per_s"),
@@ -188,7 +188,7 @@ def parts(result: CurveResult) -> ReportTable | None:
 
 def costs(result: CurveResult) -> ReportTable | None:
     cells, options = result.curve.cells, result.source.options
-    columns = _filled(
+    columns = filled(
         _figure(cells, "Replicas", "replicas_needed", say.exact),
         *(_figure(cells, heading, name, say.money) for name, heading in _COSTS.items()),
     )
@@ -210,8 +210,8 @@ def costs(result: CurveResult) -> ReportTable | None:
 
 def server(result: CurveResult) -> ReportTable | None:
     cells = result.curve.cells
-    causes = [cell.diagnosis.cause if cell.diagnosis else _NOTHING for cell in cells]
-    columns = _filled(
+    causes = [cell.diagnosis.cause if cell.diagnosis else NOTHING for cell in cells]
+    columns = filled(
         *(
             _figure(
                 cells,
@@ -235,7 +235,7 @@ def server(result: CurveResult) -> ReportTable | None:
 
 def _counted_by_server(cell: CellSummary) -> str:
     its, ours = (cell.figures.get(f"{whose}_tokens_per_s") for whose in ("server", "total"))
-    return f"{its / ours:.2f}x" if its is not None and ours else _NOTHING
+    return f"{its / ours:.2f}x" if its is not None and ours else NOTHING
 
 
 def failures(result: CurveResult) -> ReportTable | None:
@@ -261,16 +261,16 @@ def thresholds(
     latencies = [
         f"{each.latency.metric.upper()} {say.duration(each.latency.threshold_s * 1e3)}"
         if each.latency
-        else _NOTHING
+        else NOTHING
         for each in known.values()
     ]
-    columns = _filled(
+    columns = filled(
         Column("Folder", [f"autoscaling/{folders[result]}" for result in known], numeric=False),
         Column("Limit", [say.exact(each.limit) for each in known.values()]),
         Column("In flight", [say.exact(each.in_flight) for each in known.values()]),
         Column("Waiting", [say.exact(each.waiting) for each in known.values()]),
         Column("Mean latency", latencies),
-        Column("Requests/s", [say.exact(rate) if rate else _NOTHING for rate in rates]),
+        Column("Requests/s", [say.exact(rate) if rate else NOTHING for rate in rates]),
     )
     note = (
         "Limit is the most requests in flight for one replica. Add a replica when any of the other "

@@ -50,6 +50,24 @@ def limited(limit: Limit, milliseconds: float) -> str:
     return duration(milliseconds)
 
 
+def elapsed(seconds: float) -> str:
+    """A stretch of a run, in the two largest units."""
+    if seconds < 99.5:
+        return f"{seconds:.{1 if seconds < 9.95 else 0}f} s"
+    large, small, size = ("min", "s", 1) if seconds < 3599.5 else ("h", "min", 60)
+    whole, rest = divmod(round(seconds / size), 60)
+    return f"{whole} {large} {rest} {small}" if rest else f"{whole} {large}"
+
+
+def moment(seconds: float, *, clock: bool = False) -> str:
+    """A place on a time axis: the time of day, or else the time since the start."""
+    minutes, second = divmod(round(seconds), 60)
+    hour, minute = divmod(minutes, 60)
+    if clock:
+        return f"{hour:02}:{minute:02}"
+    return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
+
+
 def percent(share: float) -> str:
     if 0 < share < 0.0005:
         return f"{share * 100:.1g}%" if share >= 1e-6 else "0.0%"

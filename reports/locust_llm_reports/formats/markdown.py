@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from urllib.parse import quote
 
 from locust_llm_core.text import one_line
 from locust_llm_reports.content.document import (
@@ -10,6 +11,8 @@ from locust_llm_reports.content.document import (
     Chart,
     Command,
     Document,
+    File,
+    FirstScreen,
     Notes,
     ReportTable,
 )
@@ -22,10 +25,22 @@ _NUMBERED = re.compile(r"^(\d+)([.)])(?=\s|$)")
 def to_markdown(document: Document) -> str:
     parts = [f"# {_text(document.title)}"]
     parts += [f"> **{_text(caution)}**" for caution in document.cautions]
+    parts += _first_screen(document.first_screen)
     for section in document.sections:
-        parts.append(f"## {section.title}")
-        parts += [part for block in section.blocks for part in _block(block) if part]
-    return "\n\n".join(parts) + "\n"
+        parts.append(f"## {_text(section.title)}")
+        parts += [part for block in section.blocks for part in _block(block)]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _first_screen(first: FirstScreen) -> Iterator[str]:
+    for answer in first.decisions:
+        yield f"{_text(answer.subject)}: **{_text(answer.headline)}**"
+        yield _bullets(answer.leading_sentences)
+    for block in (first.table, first.chart):
+        yield from _block(block) if block else ()
+    if first.doubts:
+        yield "### Warnings"
+        yield _bullets([f"{doubt.heading}: {doubt.explanation}" for doubt in first.doubts])
 
 
 def _text(text: str) -> str:
@@ -57,6 +72,8 @@ def _block(block: Block) -> Iterator[str]:
         case Command():
             yield f"{block.title}:"
             yield f"    {one_line(block.text)}"
+        case File():
+            yield f"[{_text(block.name)}]({quote(block.name)})"
 
 
 def _table_rows(table: ReportTable) -> Iterator[list[str]]:

@@ -1,10 +1,8 @@
-"""The report in a terminal: plain words, tables and text plots that need no colour."""
+"""The report's first screen in a terminal: plain words, a table and a plot that need no colour."""
 
 import io
-import math
-import string
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 
 import rich.box
 import rich.table
@@ -19,11 +17,13 @@ from locust_llm_reports.content.document import (
     Block,
     Chart,
     Column,
+    Document,
+    FirstScreen,
     Notes,
-    Panel,
     Report,
     ReportTable,
 )
+from locust_llm_reports.formats.text_plots import text_plot
 
 _VERDICT_STYLES = {"valid": "green", "suspect": "yellow", "invalid": "bold red"}
 _WIDEST, _NARROWEST = 160, 60
@@ -38,6 +38,8 @@ def cell_line(cell: CellSummary) -> str:
     facts.append(f"{figures.get('failed', 0):,.0f} of {figures.get('requests', 0):,.0f} failed")
     length = f" ({cell.input_tokens:,} in)" if cell.input_tokens else ""
     verdict = cell.verdict + (" (simulated)" if cell.simulated else "")
+    if cell.warnings:
+        verdict += f": {', '.join(dict.fromkeys(each.code for each in cell.warnings))}"
     return one_line(f"{cell.profile}{length}, {say.load_of(cell)}: {', '.join(facts)}, {verdict}")
 
 
@@ -49,7 +51,8 @@ def print_report(report: Report) -> None:
     print(to_terminal(report, Screen.of(sys.stdout)))
 
 
-def to_terminal(report: Report, screen: Screen) -> str:
+def to_terminal(report: Report, screen: Screen, said: Collection[str] = ()) -> str:
+    """`said` holds the notes, and the codes of the warnings, that the run has printed already."""
     console = Console(
         file=io.StringIO(),
         force_terminal=screen.is_terminal or None,
@@ -59,60 +62,62 @@ def to_terminal(report: Report, screen: Screen) -> str:
         markup=False,
     )
     with console.capture() as captured:
-        console.print()
-        for caution in report.document.cautions:
-            _say(console, caution, "yellow")
-        for section in report.document.sections:
-            parts = [part for block in section.blocks for part in _block(block, console.width)]
-            if section.in_terminal and parts:
-                console.print(f"\n== {section.title} ==", style="bold cyan")
-                for part in parts:
-                    # In a pipe a sentence stays on one line, for grep.
-                    piped = isinstance(part, Text) and not console.is_terminal
-                    console.print(part, soft_wrap=piped, crop=False)
-        for part in _reminder(report):
-            console.print(part, soft_wrap=not console.is_terminal)
+        for part in _parts(report.document, console.width, said):
+            # In a pipe a sentence stays on one line, for grep.
+            piped = isinstance(part, Text) and not console.is_terminal
+            console.print(part, soft_wrap=piped, crop=False)
         console.print()
         console.print(f"Report: {one_line(str(report.folder / 'report.html'))}", soft_wrap=True)
     text = "\n".join(line.rstrip() for line in captured.get().splitlines())
     return text if screen.is_unicode else text.translate(str.maketrans("─│┌┐└┘┬┤±", "-|++++++~"))
 
 
-def _reminder(report: Report) -> Iterator[Text]:
-    """A terminal shows the end of a long report, so the headlines come again."""
-    sections = report.document.sections
-    if report.document.charts:
-        yield Text("\n== In short ==", "bold cyan")
-        for block in sections[0].blocks:
-            if isinstance(block, Answer):
-                yield Text.assemble(
-                    f"{one_line(block.subject)}: ", (one_line(block.headline), "bold")
-                )
+def _parts(document: Document, width: int, said: Collection[str]) -> Iterator[RenderableType]:
+    """Yield the decision last, since a terminal shows the end."""
+    first = document.first_screen
+    for section in document.sections:
+        for block in section.blocks if section.in_terminal else ():
+            yield from _block(block, width, said)
+    for block_or_none in (first.chart, first.table):
+        yield from _block(block_or_none, width, said) if block_or_none else ()
+    cautions = [*document.cautions, *_doubts(first, said)]
+    if cautions:
+        yield Text()
+        yield from (Text(one_line(caution), "yellow") for caution in cautions)
+    if first.decisions:
+        yield Text()
+    for answer in first.decisions:
+        yield Text.assemble(f"{one_line(answer.subject)}: ", (one_line(answer.headline), "bold"))
+        yield from (Text(f"- {one_line(sentence)}") for sentence in answer.leading_sentences)
 
 
-def _say(console: Console, sentence: str, style: str) -> None:
-    console.print(Text(one_line(sentence), style), soft_wrap=not console.is_terminal)
+def _doubts(first: FirstScreen, said: Collection[str]) -> Iterator[str]:
+    for doubt in first.doubts:
+        if doubt.code not in said:
+            yield f"{doubt.heading}: {doubt.explanation}"
+    if count := len({doubt.code for doubt in first.doubts if doubt.code in said}):
+        yield f"See the {'warning' if count == 1 else f'{count} warnings'} under the cells above."
 
 
-def _block(block: Block, width: int) -> Iterator[RenderableType]:
+def _block(block: Block, width: int, said: Collection[str]) -> Iterator[RenderableType]:
     match block:
         case Answer():
             yield Text("\n" + one_line(block.subject), "underline")
             yield Text(one_line(block.headline), "bold")
             yield from (Text(f"- {one_line(sentence)}") for sentence in block.sentences)
         case Notes():
-            yield Text("\n" + one_line(block.title), "underline")
-            yield from (Text(f"- {one_line(sentence)}") for sentence in block.sentences)
+            if unsaid := [sentence for sentence in block.sentences if sentence not in said]:
+                yield Text("\n" + one_line(block.title), "underline")
+                yield from (Text(f"- {one_line(sentence)}") for sentence in unsaid)
         case ReportTable():
             yield Text("\n" + one_line(block.title), "underline")
             yield _table(block, width)
             yield from [Text(one_line(block.note), "dim")] if block.note else ()
-        case Chart(in_terminal=True):
-            for panel in block.panels:
-                if isinstance(panel, Panel):
-                    title = f"{block.title}{', simulated' * block.simulated}. {panel.y_label}:"
-                    yield Text("\n" + one_line(title), "underline")
-                    yield Text(_plot(panel, min(width, 100)))
+        case Chart():
+            if plot := text_plot(block, min(width, 120)):
+                stamp = f", {block.stamp}" if block.stamp not in block.title else ""
+                yield Text("\n" + one_line(block.title + stamp), "underline")
+                yield Text(plot)
 
 
 def _table(table: ReportTable, width: int) -> rich.table.Table:
@@ -145,36 +150,3 @@ def _table(table: ReportTable, width: int) -> rich.table.Table:
     for row in zip(*(column.values for column in columns), strict=True):
         drawn.add_row(*(Text(one_line(value), _VERDICT_STYLES.get(value, "")) for value in row))
     return drawn
-
-
-def _plot(panel: Panel, width: int) -> str:
-    """Each line's points carry a letter, which tells them apart without colour."""
-    import plotext  # type: ignore[import-untyped]
-
-    top = max(y for line in panel.lines for y in line.y) or 1.0
-    bottom = min(y for line in panel.lines for y in line.y)
-    logarithmic = panel.log_y and 0 < 8 * bottom < top
-    place: Callable[[float], float] = math.log2 if logarithmic else float
-    heights = [
-        bottom * (top / bottom) ** (step / 4) if logarithmic else top * step / 4
-        for step in range(5)
-    ]
-    figure = plotext.figure
-    plotext.terminal.limit(False, False)
-    figure.clear()
-    figure.plot_size(width, 18)
-    lettered = list(zip(string.ascii_uppercase + string.ascii_lowercase, panel.lines, strict=False))
-    for joined in (True, False):  # letters go on top of every line
-        for letter, line in lettered:
-            if line.x:
-                x, y = list(map(math.log2, line.x)), list(map(place, line.y))
-                signal = figure.signal(x, y, marker="." if joined else letter)
-                signal.lines(joined)
-                figure.draw(signal)
-    levels = sorted({x for line in panel.lines for x in line.x})
-    figure.ruler("x").ticks(list(map(math.log2, levels)), list(map(say.exact, levels)))
-    figure.ruler("y").lim(place(heights[0]), place(top))
-    figure.ruler("y").ticks(list(map(place, heights)), list(map(say.number, heights)))
-    figure.label(panel.x_label, "x")
-    legend = "\n".join(f"  {letter}  {one_line(line.name)}" for letter, line in lettered)
-    return f"{figure.build().string(colorless=True).rstrip()}\n{legend}"

@@ -1,0 +1,1 @@
+"""Chooses what each chart shows. A chart with no line of two points is not made."""
