@@ -131,6 +131,9 @@ class VirtualWorkers:
     def faults(self):
         return []
 
+    def llm_share(self, users):
+        return users
+
     def trouble(self):
         return ""
 

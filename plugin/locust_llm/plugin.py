@@ -11,28 +11,18 @@ from locust.env import Environment
 from locust.runners import MasterRunner, WorkerRunner
 
 from locust_llm.hooks.events import LocustHooks
+from locust_llm.hooks.locust_flags import OURS, add_flags, say_what_was_passed_over
 from locust_llm.hooks.locust_options import take_secrets_out
 from locust_llm.hooks.logs import quieten_libraries
 from locust_llm.hooks.signals import Signals
 from locust_llm.hooks.user import LLMUser
-from locust_llm.master.options import RunOptions
 from locust_llm.server.connection import targets_of
 from locust_llm.web.form import Form, field_names
 from locust_llm.web.page import Page
 from locust_llm.worker.worker import Worker
 from locust_llm_core.flags import command_line_flag, current_spelling, spell_flags
-from locust_llm_core.options import add_flag
 
 __all__ = ["LLMUser"]
-
-_OURS = {name: each for name, each in RunOptions.declared().items() if name != "host"}
-
-
-def _on_parser(parser: Any) -> None:
-    for name, declared in _OURS.items():
-        # Locust's form breaks on a default of None, and we draw our own fields.
-        flags = [command_line_flag(name, "llm-")]
-        add_flag(parser, flags, declared, default="", include_in_web_ui=False)
 
 
 def _on_init(environment: Environment, **_: Any) -> None:
@@ -40,7 +30,7 @@ def _on_init(environment: Environment, **_: Any) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # `locust-llm web` has already said how its own flags are spelt.
-    spell_flags({name: command_line_flag(name, "llm-") for name in _OURS} | current_spelling())
+    spell_flags({name: command_line_flag(name, "llm-") for name in OURS} | current_spelling())
     take_secrets_out(environment)
     gevent.get_hub().loop.update_now()  # or the time that imports took comes off --run-time
     main = gevent.getcurrent()
@@ -50,6 +40,7 @@ def _on_init(environment: Environment, **_: Any) -> None:
     if isinstance(environment.runner, WorkerRunner):
         environment.events.quitting.add_listener(lambda **_: worker.leave())
         return
+    say_what_was_passed_over()
     classes: dict[str, Any] = environment.available_user_classes or {}
     if environment.web_ui and any(issubclass(each, LLMUser) for each in classes.values()):
         spell_flags(field_names())
@@ -59,5 +50,5 @@ def _on_init(environment: Environment, **_: Any) -> None:
         LocustHooks(environment, signals, targets_of)
 
 
-events.init_command_line_parser.add_listener(_on_parser)
+events.init_command_line_parser.add_listener(add_flags)
 events.init.add_listener(_on_init)

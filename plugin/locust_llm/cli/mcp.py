@@ -6,6 +6,8 @@ from pathlib import Path
 
 from locust_llm_core.errors import InputError
 
+EXAMPLE = "locust-llm mcp --out runs"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(

@@ -23,6 +23,8 @@ from locust_llm_reports.advice.padding import (
     replay,
 )
 
+EXAMPLE = "locust-llm padding --profile generation --users 32,128"
+
 _SAMPLES = 500
 _MOST_SAMPLED_TOKENS = 20_000_000
 _DEFAULT_USERS = "16,32,64,128"

@@ -22,6 +22,14 @@ from locust_llm_core.workload.files.yaml_file import LIMIT_BYTES
 from locust_llm_core.workload.preview import preview
 from locust_llm_core.workload.profile import parse_name, profile_schema
 
+EXAMPLE = """\
+locust-llm profile list
+locust-llm profile show chat
+locust-llm profile new mine
+locust-llm profile check mine.yaml
+locust-llm profile from requests.csv --out fitted.yaml
+locust-llm profile schema > profile.schema.json"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)

@@ -3,17 +3,24 @@
 import argparse
 import re
 import sys
+from pathlib import Path
 
 from locust_llm.cli.importing import locust_imported
+from locust_llm.cli.report import add_config_flag
 from locust_llm.master.options import RunCommandOptions
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
+
+EXAMPLE = """\
+locust-llm run --host http://localhost:8000 --profile generation --users 1,4,16,64
+locust-llm run --config locust.conf --slo 'ttft_p95<1.2s' --junit gates.xml"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "With no --profile: classification and generation. With no load: 1 to 128 users, doubling."
     )
+    add_config_flag(parser)
     RunCommandOptions.add_flags(parser)
     parser.add_argument("--resume", action="store_true", help="run the cells that --out lacks")
 
@@ -29,4 +36,9 @@ def main(arguments: argparse.Namespace) -> int:
         )
     with locust_imported():
         from locust_llm.hooks.run_command import run_variants
-    return run_variants(RunCommandOptions.given(arguments), resume=arguments.resume)
+    given = RunCommandOptions.given(arguments)
+    if arguments.config:
+        from locust_llm.hooks.config_file import for_run
+
+        given = for_run(Path(arguments.config), given)
+    return run_variants(given, resume=arguments.resume)

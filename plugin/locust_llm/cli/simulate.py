@@ -12,6 +12,8 @@ from locust_llm_core.model.scheduler import Limits
 from locust_llm_core.model.transformer import PRESETS, find_model
 from locust_llm_core.units import parse_count, parse_positive, parse_seconds
 
+EXAMPLE = "locust-llm simulate --model gemma-3-27b --port 8000"
+
 _DEFAULT_MODEL = "gemma-3-12b"
 _DEFAULT_HARDWARE = "v6e-2x2"
 _DEFAULT_CONTEXT_TOKENS = 131_072

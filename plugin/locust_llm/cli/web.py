@@ -11,6 +11,8 @@ from locust_llm.master.options import RunOptions
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import command_line_flag, spell_flags
 
+EXAMPLE = "locust-llm web -H http://localhost:8000 --profile generation"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (

@@ -9,6 +9,8 @@ from locust_llm_core.flags import command_line_flag
 from locust_llm_core.options import add_flag
 from locust_llm_core.units import parse_count, parse_seconds
 
+EXAMPLE = "locust-llm worker --master-host load-master"
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument

@@ -1,5 +1,6 @@
 """Listens to Locust's events, and runs a run for each test that Locust starts."""
 
+import dataclasses
 import logging
 import signal
 import sys
@@ -12,19 +13,16 @@ from locust.runners import STATE_RUNNING, STATE_SPAWNING
 
 from locust_llm.client import clock
 from locust_llm.client.target import Target
+from locust_llm.hooks.dashboard import Dashboard
+from locust_llm.hooks.locust_spec import plan_test
 from locust_llm.hooks.progress import Terminal
 from locust_llm.hooks.signals import Signals
-from locust_llm.hooks.user import LLMUser, described
 from locust_llm.hooks.workers import Workers
 from locust_llm.master.manual import ManualLoad
-from locust_llm.master.options import RunOptions
-from locust_llm.master.plan import plan_curves
-from locust_llm.master.recorder import refuse_used_folder
+from locust_llm.master.options import RunOptions, parse_address
 from locust_llm.master.run import Run, RunSpec
-from locust_llm.server.options import without_secrets
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
-from locust_llm_core.runfolder.records import names_its_plan
 
 logger = logging.getLogger("locust_llm")
 
@@ -44,6 +42,8 @@ class LocustHooks:
         self.environment, self._signals = environment, signals
         self._runner, self._options = environment.runner, environment.parsed_options
         self.workers = Workers(environment)
+        self._suite = self.workers.suite
+        self._dashboard = _dashboard_at(self._options.llm_prometheus)
         self.run: Run | None = None  # of the latest test
         self.error = ""  # why the latest test did not start, or stopped
         self._testing = False
@@ -60,60 +60,42 @@ class LocustHooks:
         self.run.cells.change_users(users)
 
     def _on_test_start(self, **_: Any) -> None:
-        classes = [c for c in self.environment.user_classes if issubclass(c, LLMUser)]
-        if self._testing or not classes:
+        if self._testing:
+            return
+        self._suite.others_kept = None
+        if left_out := self._suite.left_out:
+            logger.info(f"Not started, since no task is left to them: {', '.join(left_out)}")
+        if not self._suite.ours:
             return
         self._testing, self._started_at = True, clock.now()
         self.run, self.error = None, ""
+        self._starter = gevent.getcurrent()
         try:
+            spec = self._plan()
+            if self._suite.others_kept:
+                spec = dataclasses.replace(spec, await_workers=self._await_others)
             output = sys.stderr if self._options.json else sys.stdout
-            self.run = Run(self._spec(classes), self.workers, Terminal(output))
+            self.run = Run(spec, self.workers, Terminal(output))
+            if self._dashboard:
+                self._dashboard.follow(self.run)
         except InputError as error:
             self.error = str(error)
-        self._starter = gevent.getcurrent()
         gevent.spawn(self._carry_out, self.run, self._starter)
 
-    def _spec(self, classes: list[type[LLMUser]]) -> RunSpec:
-        given = RunOptions.given(self._options, "llm_")
-        if host := self.environment.host or ("hosts" not in given and classes[0].host):
-            given["host"] = host.strip()
-        if not self.environment.web_ui:  # a listener of the locustfile's may have set the host
-            given = without_secrets(given)
-        options = RunOptions.parse(given)
-        targets = self._targets_of(options)
-        if self._options.headless:
-            refuse_used_folder(options.out)
-        users, run_time_s = self._runner.target_user_count or 1, self._options.run_time
-        curves = plan_curves(options, list(map(described, classes)), [users])
-        planned = options.users or options.rate or options.duration
-        manual = not planned and len(curves) == 1 and not curves[0].finite
-        if self.environment.shape_class and not manual:
-            raise InputError(
-                "The locustfile's load shape and a sweep would both set the users. Remove the "
-                f"shape, or {flag('users')}, {flag('rate')}, {flag('duration')} and all but one "
-                "profile and length."
-            )
-        command = ["locust", "-f", self._options.locustfile, "--headless", "-u", str(users)]
-        if run_time_s:
-            command += ["-t", f"{run_time_s}s"]
-        if options.host:
-            given["host"] = options.host
-        return RunSpec(
-            options=options,
-            targets=targets,
-            curves=curves,
-            command=command + RunOptions.repeating_flags(given, "llm-"),
-            resumable=names_its_plan(given),
-            manual=manual,
-            run_time_s=run_time_s,
-            stop_timeout_s=self.environment.stop_timeout or 0.0,
-        )
+    def _plan(self) -> RunSpec:
+        return plan_test(self.environment, self._suite, self._targets_of)
+
+    def _await_others(self) -> None:
+        """Let Locust's own ramp start the suite's other users, before a sweep's first cell."""
+        if isinstance(self._starter, gevent.Greenlet):
+            self._starter.join()
+        self.workers.set_users(0)
 
     def _carry_out(self, run: Run | None, starter: Any) -> None:
         # Locust is in the middle of starting, and is told nothing until it has.
         while self._runner.state not in (STATE_SPAWNING, STATE_RUNNING) and not starter.dead:
             gevent.sleep(0.01)
-        if run is None or not run.spec.manual:
+        if run is None or not (run.spec.manual or self._suite.others_kept):
             self._take_over(starter)
         if run:
             run.run()
@@ -126,9 +108,21 @@ class LocustHooks:
                 exit_code = self._signals.exit_code or exit_code
             if exit_code and not self.environment.process_exit_code:
                 self.environment.process_exit_code = exit_code
-        if self._testing and run is self.run:
+        if not (self._testing and run is self.run):
+            return
+        if run and self._others_go_on(run):
+            logger.info("The LLM run is over. The other users go on until the test ends.")
+            if not run.spec.manual:
+                self.workers.set_users(0)
+        else:
             self._take_over(starter)
             self._end_test()
+
+    def _others_go_on(self, run: Run) -> bool:
+        """Tell whether the suite outlasts a run that had begun. Without -t, a sweep is the test."""
+        if run.spec.manual:
+            return bool(run.recorder and self._suite.others)
+        return bool(run.recorder and self._suite.others_kept and run.spec.run_time_s)
 
     def _take_over(self, starter: Any) -> None:
         self._end_ramp(starter)
@@ -165,3 +159,11 @@ class LocustHooks:
                 self._signals.exit_code = self._signals.exit_code or 128 + signal.SIGTERM
             self.run.stop()
             gevent.sleep(0)
+
+
+def _dashboard_at(address: str) -> Dashboard | None:
+    try:
+        return Dashboard(*parse_address(address, flag("prometheus"))) if address else None
+    except InputError as error:
+        logger.error(error)
+        sys.exit(2)

@@ -4,16 +4,14 @@ import logging
 
 from locust.env import Environment
 
-from locust_llm.hooks.user import LLMUser
 from locust_llm.worker.protocol import HELLO
 
 
 def quieten_libraries(environment: Environment) -> None:
     def is_news(record: logging.LogRecord) -> bool:
         name, no_tasks, _ = str(record.msg).partition(" had no tasks left")
-        user_class = environment.user_classes_by_name.get(name)
-        if no_tasks and user_class and issubclass(user_class, LLMUser):
-            return False  # its profile becomes a task when it starts
+        if no_tasks and name in environment.user_classes_by_name:
+            return False  # it is left out, and will not fail
         if name.endswith(f"type received: {HELLO}"):
             return False  # a worker that has just come does not listen yet, and is asked again
         return "spawn rate is very high" not in name  # they are spawned at once, and start in turn

@@ -11,6 +11,7 @@ from pathlib import Path
 import gevent
 
 from locust_llm.analysis.process import AnalysisProcess
+from locust_llm.hooks.dashboard import Dashboard
 from locust_llm.hooks.progress import Terminal, progress_bar
 from locust_llm.hooks.runners import Started, start_runner
 from locust_llm.hooks.signals import Signals, hang_up
@@ -103,9 +104,12 @@ class _Runs:
         self._terminal = Terminal(sys.stdout)
         self._running: Run | None = None
         self._folders: list[Path] = []
+        self._dashboard: Dashboard | None = None
 
     def carry_out(self, planned: list[_Planned]) -> int:
         main = gevent.getcurrent()
+        if address := planned[0].options.prometheus:
+            self._dashboard = Dashboard(*address)
 
         def interrupt() -> None:
             if self._running:
@@ -138,6 +142,8 @@ class _Runs:
             with self._server(planned) as served:
                 ready = dataclasses.replace(served, await_workers=started.await_workers)
                 self._running = run = Run(ready, started.workers, self._terminal)
+                if self._dashboard:
+                    self._dashboard.follow(run)
                 with progress_bar(run, self._terminal):
                     run.run()
         except InputError as error:  # the other variants may still start

@@ -1,12 +1,15 @@
 """The Locust user that people subclass, and the reply that its tasks get."""
 
-from collections.abc import Mapping, Sequence
+import copy
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any, ClassVar, Self
 
 import gevent
-from locust import User
+from gevent.pool import Group
+from locust import User, tag
 from locust.env import Environment
 from locust.exception import InterruptTaskSet, RescheduleTask, StopTest, StopUser
 
@@ -19,6 +22,7 @@ from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.workload.profile import Profile
 from locust_llm_core.workload.request import Endpoint, Request
 
+_PROFILE_TAG = "llm"
 _LOCUSTS_SIGNALS = (InterruptTaskSet, RescheduleTask, StopTest, StopUser)
 
 
@@ -67,10 +71,31 @@ class Reply:
 
 
 class LLMUser(User):
-    """Plays `profile`, runs its own tasks, or both: a profile counts as one more task."""
+    """Plays `profile`, runs its own tasks, or both: a profile is one more task, tagged `llm`."""
 
     abstract = True
     profile: ClassVar[str | Path | Profile | None] = None
+    _has_profile_task: ClassVar[bool] = False  # before any is filtered out
+
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        """Make the profile a task of the class, where Locust's tags and task picker see it."""
+        super().__init_subclass__(**arguments)
+        inherited: list[Any] = list(filter(_is_profile_task, cls.tasks))
+        cls.tasks = [task for task in cls.tasks if task not in inherited]
+        cls._has_profile_task = cls.profile is not None or not cls.tasks
+        if cls._has_profile_task:
+            tags = [name for task in inherited for name in task.locust_tag_set]
+            cls.tasks.append(tag(_PROFILE_TAG, *tags)(cls.__new_profile_task()))
+
+    @staticmethod
+    def __new_profile_task() -> Callable[..., None]:
+        """Return a new function each time, since @tag on a class marks its functions."""
+
+        def play_profile(user: LLMUser) -> None:
+            user.__play_profile()
+
+        vars(play_profile)["plays_profile"] = True
+        return play_profile
 
     def __init__(self, environment: Environment) -> None:
         super().__init__(environment)
@@ -80,9 +105,17 @@ class LLMUser(User):
         self.__replica = ""  # of its own tasks' last request
         self.__failures = 0
         self.__due_at = 0.0
-        self.__waits = type(self).wait_time is not User.wait_time
-        if described(type(self)).plays_profile:
-            self.tasks = [*self.tasks, LLMUser.__play_profile]
+        if self.profile is not None and not self._has_profile_task:  # it was set later
+            self.tasks = [*self.tasks, self.__new_profile_task()]
+
+    def start(self, group: Group) -> Any:
+        greenlet = super().start(group)
+        self.__worker.count_in(self, greenlet)
+        return greenlet
+
+    @property
+    def __waits(self) -> bool:
+        return getattr(self.wait_time, "__func__", None) is not User.wait_time
 
     def chat(
         self,
@@ -121,6 +154,7 @@ class LLMUser(User):
         load = self.__take_turn()
         is_later_turn = any(each.get("role") == "assistant" for each in body.get("messages", ()))
         replica = self.__replica if is_later_turn else ""
+        replica = load.setup.class_hosts.get(type(self).__name__, replica)
         exchange = load.send(request, None, self.__pause_s(load), replica)
         self.__replica = exchange.replica
         self.__failures = self.__failures + 1 if exchange.reply.failure else 0
@@ -132,7 +166,8 @@ class LLMUser(User):
         back_to_back = self.__due_at and not self.__waits and len(self.tasks) == 1
         due_at = self.__due_at if back_to_back else max(self.__due_at, clock.now())
         conversation = load.generators[type(self).__name__].conversation()
-        next_due_at = converse(conversation, due_at, self.__worker.load, self.__pause_s(load))
+        host = load.setup.class_hosts.get(type(self).__name__, "")
+        next_due_at = converse(conversation, due_at, self.__worker.load, self.__pause_s(load), host)
         self.__failures = 0 if next_due_at else self.__failures + 1
         self.__due_at = next_due_at or 0.0
 
@@ -142,10 +177,17 @@ class LLMUser(User):
         if self not in self.__worker.users:
             self.__worker.load().stagger.wait_for_turn()
             self.__worker.admit(self, self.greenlet)
+            # constant_pacing would count the wait for a turn, and bring all users back in step.
+            self._cp_last_run, self._cp_last_wait_time = time.perf_counter(), 0
         return self.__worker.load()
 
     def __pause_s(self, load: CellLoad) -> float:
-        return self.wait_time() if self.__waits and load.stagger.needs_pilot else 0.0
+        # A copy is asked, since constant_pacing remembers its last answer.
+        return copy.copy(self).wait_time() if self.__waits and load.stagger.needs_pilot else 0.0
+
+
+def _is_profile_task(task: object) -> bool:
+    return hasattr(task, "plays_profile")
 
 
 class ProfileUser(LLMUser):
@@ -153,4 +195,7 @@ class ProfileUser(LLMUser):
 
 
 def described(user_class: type[LLMUser]) -> UserClass:
-    return UserClass(user_class.__name__, user_class.profile, bool(user_class.tasks))
+    kinds = set(map(_is_profile_task, user_class.tasks))
+    is_filtered_out = user_class._has_profile_task and True not in kinds
+    profile = None if is_filtered_out else user_class.profile
+    return UserClass(user_class.__name__, profile, has_tasks=False in kinds)

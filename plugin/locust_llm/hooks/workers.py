@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from locust_llm.access.secrets import SECRETS
 from locust_llm.client import clock
 from locust_llm.client.target import Target
+from locust_llm.hooks.suite import Suite
 from locust_llm.hooks.user import LLMUser
 from locust_llm.worker import protocol
 from locust_llm.worker.protocol import SetWorkload, StartCell, StopLoad, WorkerReport
@@ -47,6 +48,7 @@ class Workers:
         assert environment.runner
         self._environment, self._runner = environment, environment.runner
         self._master = self._runner if isinstance(self._runner, MasterRunner) else None
+        self.suite = Suite(environment)
         self._epoch_s = time.time() - clock.now()
         self.members: dict[str, WorkerInfo] = {}
         self._listeners: list[Callable[[WorkerReport], None]] = []
@@ -88,6 +90,9 @@ class Workers:
         classes, counts = self._runner.user_classes_by_name, self._runner.target_user_classes_count
         others = [count for name, count in counts.items() if not issubclass(classes[name], LLMUser)]
         return self.users_asked - sum(others)
+
+    def llm_share(self, users: int) -> int:
+        return self.suite.llm_share(users)
 
     def present(self) -> set[str]:
         if not self._master:
@@ -157,7 +162,7 @@ class Workers:
     def set_users(self, users: int) -> None:
         """Have Locust run this many. Passing through zero, not stopping, keeps its UI calm."""
         if self.present():
-            self._runner.start(users, _AT_ONCE)
+            self._runner.start(users + (self.suite.others_kept or 0), _AT_ONCE)
         if spawning := self._runner.spawning_greenlet:
             spawning.join()
 

@@ -45,6 +45,9 @@ class WorkersLink(Protocol):
     def llm_users_asked(self) -> int:
         """Return those of `users_asked` that are ours."""
 
+    def llm_share(self, users: int) -> int:
+        """Return how many will be ours, if Locust is told to run this many."""
+
     def trouble(self) -> str:
         """Say what has happened to a worker since the cell began, if anything has."""
 

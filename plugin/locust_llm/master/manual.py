@@ -30,10 +30,12 @@ class ManualLoad:
         while True:
             afresh, self._next_users = self._next_users, None
             self._held_users = users = self._workers.users_asked if afresh is None else afresh
-            if not users:
+            if not (ours := self._workers.llm_share(users)):
+                if afresh:  # all of them are of a suite's other classes
+                    self._workers.set_users(users)
                 self._workers.wait()
                 continue
-            attempt, self._cut_at = self._runner.begin(curve, Users(users), self._timing), math.inf
+            attempt, self._cut_at = self._runner.begin(curve, Users(ours), self._timing), math.inf
             if afresh:
                 self._workers.set_users(users)
             trouble = self._hold(attempt)

@@ -51,6 +51,13 @@ def _parse_rates(text: str, what: str) -> tuple[float, ...]:
     return tuple(sorted({parse_positive(n, what, high=1e6) for n in split_values(text, what)}))
 
 
+def parse_address(text: str, what: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not port.strip().isdecimal():
+        raise InputError(f"{what}: {text!r:.60} has no port. Write it like 9646 or 0.0.0.0:9646.")
+    return host.strip("[]") or "127.0.0.1", parse_count(port, what, high=65535)
+
+
 @dataclass(frozen=True, kw_only=True)
 class LoadOptions(Options):
     """Which cells there are."""
@@ -137,6 +144,12 @@ class RunOptions(AdviceOptions, LoadOptions, ServerOptions):
         "N",
         "where an open loop stops adding load",
         default="2048",
+    )
+    prometheus: tuple[str, int] | None = option(
+        parse_address,
+        "[HOST:]PORT",
+        "serve the live figures for Prometheus there; HOST is 127.0.0.1 unless given",
+        may_change_on_resume=True,
     )
 
     def check(self) -> None:

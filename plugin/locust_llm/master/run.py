@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +12,7 @@ from gevent.event import Event
 from locust_llm.analysis.process import AnalysisProcess
 from locust_llm.analysis.questions import WriteReport, WrittenReport
 from locust_llm.client.target import Target
+from locust_llm.master.class_hosts import preflight_each_host
 from locust_llm.master.links import AnalysisLink, OutputLink, WorkersLink
 from locust_llm.master.manual import ManualLoad
 from locust_llm.master.options import RunOptions
@@ -32,6 +33,7 @@ from locust_llm_core.runfolder.records import STOPPED, RunInfo
 class RunSpec:
     options: RunOptions
     targets: list[Target]
+    class_hosts: dict[str, str] = field(default_factory=dict)  # as in SetWorkload
     launched: Variant | None = None  # the server's command, if we run it
     curves: list[CurveSpec]
     command: list[str]
@@ -107,7 +109,11 @@ class Run:
     def _measure(self) -> None:
         spec = self.spec
         try:
-            preflight = run_preflight(spec.options, spec.targets, spec.curves, spec.launched)
+            plan = spec.options, spec.targets, spec.curves
+            if spec.class_hosts:
+                preflight = preflight_each_host(*plan, spec.class_hosts)
+            else:
+                preflight = run_preflight(*plan, spec.launched)
             spec.await_workers()
             self.runner = runner = self._open(preflight)
             if spec.manual:

@@ -143,9 +143,10 @@ def converse(
     due_at: float,
     current_shift: Callable[[], CellLoad],
     pause_s: float = 0.0,
+    replica: str = "",
 ) -> float | None:
     """Play every turn. Return when the user is next due, or None after a failure."""
-    request, replica = next(conversation), ""
+    request = next(conversation)
     while True:
         sleep_until(due_at)
         load = current_shift()

@@ -29,6 +29,7 @@ class SetWorkload(msgspec.Struct, tag=True):
     calibrations: dict[str, Calibration]
     seed: int
     run_key: str
+    class_hosts: dict[str, str] = {}  # the replica of each user class, where their hosts differ
 
 
 class StartCell(msgspec.Struct, tag=True, kw_only=True):

@@ -47,6 +47,7 @@ class Worker:
         self._halted = self._leaving = False
         self._halt_number = self._task_errors = 0
         self._cpu_mark = (clock.now(), process_time())
+        self._spawned: set[object] = set()  # our users, and none of a suite's others
         self.users: set[object] = set()  # those of ours that have had their turn to start
         self._unheard_reports = 0  # counted, not timed, so that our own stall is not the master's
         self._runner.register_message(protocol.HELLO, self._on_hello)
@@ -65,6 +66,10 @@ class Worker:
                 raise StopUser
             self._ordered.wait()
         return self._load
+
+    def count_in(self, user: object, greenlet: Any) -> None:
+        self._spawned.add(user)
+        greenlet.rawlink(lambda _: self._spawned.discard(user))
 
     def admit(self, user: object, greenlet: Any) -> None:
         self.users.add(user)
@@ -160,8 +165,12 @@ class Worker:
         self._ordered.set()
         self._ordered = Event()
 
-    def _on_task_error(self, exception: Exception, **_: Any) -> None:
-        if self._load and not getattr(exception, "recorded_as_rejected", False):
+    def _on_task_error(self, user_instance: Any, exception: Exception, **_: Any) -> None:
+        # Locust passes the user's TaskSet, except for an error in on_start.
+        is_ours = not self._spawned.isdisjoint(
+            [user_instance, getattr(user_instance, "user", None)]
+        )
+        if is_ours and self._load and not getattr(exception, "recorded_as_rejected", False):
             said = safe_message(f"{type(exception).__name__}: {exception}")
             self._in_flight.fault = f"ran a task that raised {said}"
             self._load.stagger.expect_no_pilot()
@@ -198,7 +207,7 @@ class Worker:
             last_token_at=watermarks.last_token_at + offset_s,
             state=state,
             halt_number=self._halt_number,
-            users=self._runner.user_count,
+            users=len(self._spawned),
             llm_users=len(self.users),
             in_flight=len(self._in_flight.open),
             input_tokens_so_far=watermarks.input_tokens,
