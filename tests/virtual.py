@@ -1,5 +1,6 @@
 """Whole sweeps in virtual time: the real master and analysis, against a modelled server."""
 
+import itertools
 import math
 from collections import Counter
 
@@ -21,6 +22,7 @@ from locust_llm_core.runfolder.records import RunInfo, ServerRecord, read_run_in
 from locust_llm_core.workload.arrivals import arrivals
 from locust_llm_core.workload.conversations import Conversations
 from locust_llm_core.workload.pacing import Ramp
+from locust_llm_core.workload.steady_start import first_requests
 from locust_llm_reports.advice.results import analyze
 from locust_llm_reports.options import AdviceOptions
 from locust_llm_reports.sources.run_folder import summarize_run
@@ -61,26 +63,35 @@ class VirtualWorkers:
         overheads = dict.fromkeys((part.name for part in workload.parts), 0)
         draw = Conversations(workload, overheads, seed=setup.seed, cell=order.cell).draw
         self._order, self._replay, self.reports = order, Replay(self.server, draw, order.cell), []
-        if isinstance(order.load, Users):
-            self._replay.start_users(Ramp(order.load.level, self.now()))
+        self._began_at, level = self.now(), order.load.level
+        if order.steady_start and (firsts := first_requests(workload, level)):
+            self._replay.start_steady(firsts)
+        elif isinstance(order.load, Users):
+            self._replay.start_users(Ramp(level, self.now()))
         else:
-            sequence = arrivals(workload, order.load.level, seed=setup.seed, worker=0, workers=1)
+            sequence = arrivals(
+                workload, level, seed=setup.seed, worker=0, workers=1, period_s=order.window_s
+            )
             self._replay.start_arrivals(sequence, order.max_in_flight)
 
     def set_users(self, users):
         self.users_asked = users
 
     def wait(self):
-        for _ in range(4):  # quiet moments are passed over, to save the tests' time
-            at = self.now() + SLOT_S
-            self._replay.run_until(at)
+        # To save the tests' time, reports get rarer as a cell goes on, and skip quiet moments.
+        least_s = 0 if self._at_each_step else (self.now() - self._began_at) / 20
+        until, samples = self.now() + least_s, []
+        for slots_passed in itertools.count(1):
+            self._replay.run_until(self.now() + SLOT_S * (4 if until > self.now() + 1 else 1))
             if self._at_each_step:
                 self._at_each_step(self)
-            if self._replay.ended:
+            if self.now() >= self._sampled_at + 1 and (sample := self.server.sample()):
+                self._sampled_at = self.now()
+                samples.append(sample)
+            has_news = self._replay.ended or slots_passed >= 4
+            if self._replay.exhausted or (has_news and self.now() >= until):
                 break
-        if self.now() >= self._sampled_at + 1 and (sample := self.server.sample()):
-            self._sampled_at = self.now()
-            self.recorder.take_samples([sample])
+        self.recorder.take_samples(samples)
         self.reports = [self._report()]
 
     def halt(self):

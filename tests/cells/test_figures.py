@@ -13,21 +13,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from locust_llm_core.runfolder.histogram import bucket_ms, count_gaps
-from locust_llm_core.runfolder.keys import Rate, Users
+from locust_llm_core.runfolder.keys import Rate, Users, cell_key
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.runfolder.reader import read_run
 from locust_llm_core.runfolder.records import CellRecord, RunInfo, write_run_info
 from locust_llm_core.runfolder.writer import append_itl, append_requests
 from locust_llm_core.slo import parse_slo
 from locust_llm_reports.cells.intervals import percentile_interval, rate_and_margin
+from locust_llm_reports.cells.keeping_up import kept_up
 from locust_llm_reports.cells.rows import Rows
-from locust_llm_reports.cells.stopping import settled_window
+from locust_llm_reports.cells.stopping import StoppingRule
 from locust_llm_reports.cells.window import Successes, Window
 from locust_llm_reports.options import AdviceOptions
 from locust_llm_reports.sources.run_folder import CellSummarizer
 
 START, END = 20.0, 60.0
-CLOSED, ARRIVALS = Users(10), Rate(10)
+CLOSED = Users(10)
 
 
 def request(sent_at, seconds=2.0, **fields):
@@ -163,7 +164,9 @@ OPEN = {"users": None, "rate": 5.0}
         (closed_loop(), {"users_alive": 0.8}, "load_not_held", "invalid"),
         (changed(5, wait_ms=300), OPEN, "load_not_held", "invalid"),
         (closed_loop(), OPEN | {"overloaded": True}, "overloaded", "suspect"),
-        (closed_loop(1, lambda _: 5.0), {"users": 1}, "thin_evidence", "suspect"),
+        (closed_loop(1, lambda _: 5.0), {"users": 1}, None, "valid"),
+        (closed_loop(1, lambda _: 45.0), {"users": 1}, "thin_evidence", "suspect"),
+        (closed_loop(1, lambda at: 2 + at % 7), {"users": 1}, "thin_evidence", "suspect"),
         (closed_loop(200, lambda at: 1 + at / 100), {"users": 200}, "not_steady", "suspect"),
         (changed(1, output_tokens=97), {}, None, "valid"),
         (changed(1, output_tokens=90), {}, "lengths_off_target", "suspect"),
@@ -244,9 +247,14 @@ def test_a_gap_is_kept_to_within_one_percent(gap_s):
     assert bucket_ms(*histogram) == pytest.approx(gap_s * 1e3, rel=0.0051)
 
 
+def settled_window(rows, so_far, load, slo):
+    record = CellRecord.of(cell_key("p", load))
+    return StoppingRule(record, slo).decide(rows, so_far).window
+
+
 def test_a_steady_cell_stops_at_the_lower_bound_and_a_noisy_one_goes_on():
     steady = frame(closed_loop())
-    assert settled_window(steady, Window(20, 28), CLOSED, None) is None
+    assert settled_window(steady, Window(20, 23), CLOSED, None) is None
     assert settled_window(steady, Window(20, 30), CLOSED, None) == Window(20, 30)
     assert settled_window(steady, Window(20, 30), CLOSED, parse_slo("e2e_p99<9s")) is None
     chance = random.Random(1)
@@ -266,13 +274,13 @@ def queue(rate, seats=20, until=200):
 
 
 def test_an_open_loop_that_plainly_falls_behind_stops_early():
-    assert settled_window(queue(15), Window(20, 44), ARRIVALS, None) == Window(32, 44)
+    assert settled_window(queue(15), Window(20, 44), Rate(15), None).end == 44
 
 
 @pytest.mark.parametrize("end", [30, 44, 100])
 def test_an_open_loop_just_past_capacity_is_not_taken_for_steady(end):
-    assert settled_window(queue(10.5), Window(20, end), ARRIVALS, None) is None
-    assert settled_window(queue(9), Window(20, 30), ARRIVALS, None) == Window(20, 30)
+    assert kept_up(queue(10.5), Window(20, end), Rate(10.5)) is False
+    assert settled_window(queue(9), Window(20, 40), Rate(9), None) == Window(20, 40)
 
 
 def test_a_slow_start_becomes_warm_up():

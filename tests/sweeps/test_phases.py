@@ -43,8 +43,11 @@ def test_an_open_loop_is_not_loaded_until_a_request_has_ended():
 def test_with_no_duration_the_stopping_rule_is_asked_about_ended_requests_only():
     phases = CellPhases(Rate(4), Timing(), 0)
     phases.advance(at(4, 4))
-    assert phases.advance(at(20, 12)) == AskIfEnough(4, 12)
+    assert phases.advance(at(19, 8)) is None
+    assert phases.advance(at(20, 12)) == AskIfEnough(4, 9)
+    phases.go_on(10, 40)
     assert phases.advance(at(21, 12)) is None
+    assert phases.advance(at(22, 15)) == AskIfEnough(4, 14)
 
 
 def test_users_held_by_hand_never_finish_and_a_burst_ends_with_its_requests():

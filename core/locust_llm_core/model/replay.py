@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from locust_llm_core.model.prefix_cache import BLOCK_TOKENS
@@ -32,6 +32,7 @@ class _Speaker:
     number: int = 0  # of the conversation
     turn: int = 0
     known_tokens: int = 0  # of the earlier turns
+    first: Arrival | None = None  # the lengths of a user's next conversation, in a steady start
     failures: int = 0
 
 
@@ -107,6 +108,13 @@ class Replay:
         self._ramp, self._look_at = ramp, self.now
         self._send(_Speaker(returns=True))
 
+    def start_steady(self, firsts: Sequence[Arrival]) -> None:
+        """Start a user with each of these first requests."""
+        for first in firsts:
+            speaker = _Speaker(returns=True, first=first)
+            heapq.heappush(self._due, (self.now + first.at_s, next(self._order), speaker))
+        self.ramped_at = self.now + firsts[-1].at_s
+
     def start_arrivals(self, arrivals: Iterable[Arrival], max_in_flight: float = math.inf) -> None:
         self._arrivals, self._max_in_flight = iter(arrivals), max_in_flight
         self._next_arrival, self.ramped_at = next(self._arrivals, None), self.now
@@ -172,7 +180,8 @@ class Replay:
 
     def _send(self, speaker: _Speaker, arrival: Arrival | None = None) -> None:
         if speaker.conversation is None:
-            speaker.conversation, speaker.number = self._draw(arrival), self._chance.getrandbits(48)
+            speaker.conversation = self._draw(arrival or speaker.first)
+            speaker.number, speaker.first = self._chance.getrandbits(48), None
             speaker.turn = speaker.known_tokens = 0
         conversation = speaker.conversation
         new_tokens, output_tokens = turn_lengths(conversation.turns[speaker.turn])

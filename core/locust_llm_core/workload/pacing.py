@@ -53,10 +53,14 @@ class Pilot:
 
 
 class Ramp:
-    """Says when the users after the pilot start."""
+    """Says when the users after the pilot start.
 
-    def __init__(self, users: int, began_at: float) -> None:
-        self._users, self._began_at = users, began_at
+    Each of several workers has a pilot and a ramp. `shift`, a share of the gap between two of its
+    users, moves a worker's users in between those of the others.
+    """
+
+    def __init__(self, users: int, began_at: float, shift: float = 0.0) -> None:
+        self._users, self._began_at, self._shift = users, began_at, shift
         self._cycle_s = 0.0
         self._origin = began_at
         self._places: list[float] | None = None  # in cycles from the origin, the latest first
@@ -87,7 +91,7 @@ class Ramp:
         if ended_early and self._follows_pilot:
             # It stopped before its limit, or its frames held several tokens.
             left = len(self._places)
-            self._places = [place / left for place in reversed(range(left))]
+            self._places = [(place + self._shift) / left for place in reversed(range(left))]
             self._origin, self._follows_pilot = now, False
         starting = 0
         while self.next_at <= now:
@@ -100,4 +104,4 @@ class Ramp:
         self._origin = pilot.began_at if pilot else self._began_at
         first = math.ceil((now - self._origin) / self._cycle_s * self._users)
         places = reversed(range(first, first + self._users))
-        return [place / self._users for place in places if place % self._users]
+        return [(place + self._shift) / self._users for place in places if place % self._users]

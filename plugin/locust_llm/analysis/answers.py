@@ -21,12 +21,13 @@ from locust_llm.analysis.questions import (
     WriteReport,
     WrittenReport,
 )
+from locust_llm.worker.protocol import SLOT_S
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import spell_flags
 from locust_llm_core.runfolder.reader import read_requests, read_run
 from locust_llm_core.runfolder.records import CellRecord, RunInfo, read_run_info
 from locust_llm_reports.cells.rows import Rows
-from locust_llm_reports.cells.stopping import SHORTEST_S, settled_window
+from locust_llm_reports.cells.stopping import StoppingRule
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.cells.window import Window
 from locust_llm_reports.curves.search import FIRST_LEVEL, next_level
@@ -89,11 +90,10 @@ def _choose_window(question: ChooseWindow) -> WindowChoice:
     record, time_scale = _record(info, question.rows), info.server.time_scale
     rows = Rows.of(read_requests(folder, question.rows.from_byte)).of_attempt(record)
     so_far, slo = Window(question.start, question.end), slo_of(record, advice_options(info))
-    found = settled_window(rows.in_order_sent(), so_far, record.key.load, slo, time_scale)
-    spent_s = so_far.seconds * time_scale
-    return WindowChoice(
-        (found.start, found.end) if found else None, spent_s / (spent_s + SHORTEST_S)
-    )
+    record.overloaded = question.overloaded
+    decision = StoppingRule(record, slo, time_scale, SLOT_S).decide(rows.in_order_sent(), so_far)
+    window = decision.window and (decision.window.start, decision.window.end)
+    return WindowChoice(window, decision.next_s, decision.expected_s)
 
 
 def _write_report(question: WriteReport) -> WrittenReport:

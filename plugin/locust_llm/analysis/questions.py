@@ -21,11 +21,13 @@ class ChooseWindow(msgspec.Struct, tag=True):
     rows: AttemptRows
     start: float
     end: float
+    overloaded: bool = False  # an open loop has reached its limit of requests in flight
 
 
 class WindowChoice(msgspec.Struct, tag=True):
     window: tuple[float, float] | None  # None to go on
-    share_done: float
+    next_s: float  # the stretch to ask about next
+    expected_s: float  # the one that will probably be enough
 
 
 class SummarizeCell(msgspec.Struct, tag=True):

@@ -165,7 +165,7 @@ class LLMUser(User):
         # Time in Locust's own wait_time, or in other tasks, is not the generator's lag.
         back_to_back = self.__due_at and not self.__waits and len(self.tasks) == 1
         due_at = self.__due_at if back_to_back else max(self.__due_at, clock.now())
-        conversation = load.generators[type(self).__name__].conversation()
+        conversation = load.next_conversation(type(self).__name__)
         host = load.setup.class_hosts.get(type(self).__name__, "")
         next_due_at = converse(conversation, due_at, self.__worker.load, self.__pause_s(load), host)
         self.__failures = 0 if next_due_at else self.__failures + 1

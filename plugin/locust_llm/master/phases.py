@@ -13,7 +13,8 @@ from locust_llm.worker.protocol import SLOT_S
 from locust_llm_core.runfolder.keys import FINITE_LOADS, Load, Users
 
 _SPAWN_PATIENCE_S = 10.0
-_ASK_EVERY_S = 2.0
+_SHORTEST_WINDOW_S = 5.0
+_SHORTEST_SCALED_S = 1.0  # under a simulator's fast clock: room for a few scrapes of its metrics
 
 
 class Phase(StrEnum):
@@ -29,6 +30,20 @@ class Timing:
     warmup_s: float | None = None  # None lasts until steady
     longest_warmup_s: float = math.inf  # of that default
     time_scale: float = 1.0
+    rough: bool = False  # the level is not expected to decide the answer
+
+    @property
+    def shortest_window_s(self) -> float:
+        return slot_after(max(_SHORTEST_WINDOW_S / self.time_scale, _SHORTEST_SCALED_S))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Requests:
+    """What the warm-up needs to know of the workload."""
+
+    uniform: bool = False  # only the window's own requests will count, so it can begin early
+    turns: int = 1  # of a long conversation
+    think_s: float = 0.0  # between two of them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +57,7 @@ class Progress:
     answered_before: float  # every request begun before this has had its first token
     ended_before: float
     exhausted: bool  # a finite load has been played to its end
+    request_s: float = 0.0  # the mean length of those that have ended
 
 
 @dataclass(frozen=True)
@@ -68,14 +84,19 @@ def slot_before(at: float) -> float:
 
 
 class CellPhases:
-    def __init__(self, load: Load, timing: Timing, began_at: float) -> None:
+    def __init__(
+        self, load: Load, timing: Timing, began_at: float, requests: Requests | None = None
+    ) -> None:
         self._load, self._timing, self._began_at = load, timing, began_at
+        self._requests = requests or Requests()
         self.phase = Phase.MEASURING if isinstance(load, FINITE_LOADS) else Phase.STARTING
         self.share_done = 0.0
         self.start: float | None = None  # of the window
         self.settled_at = 0.0  # every request begun before this has ended
         self._spawn_deadline = self._loaded_at = math.inf
-        self._asked_at = 0.0
+        self._conversation_s: float | None = None
+        self._next_window_s = timing.shortest_window_s  # to ask the stopping rule about
+        self.expected_window_s = timing.duration_s or self._next_window_s
 
     @property
     def has_fixed_start(self) -> bool:
@@ -93,8 +114,13 @@ class CellPhases:
         if self.start is None or self.phase == Phase.WARMING_UP:
             return None
         if self._timing.duration_s is None:
-            return self._ask_now_and_then(self.start)
+            return self._ask_when_settled(progress, self.start)
         return self._keep_time(progress, self.start, self._timing.duration_s)
+
+    def go_on(self, next_window_s: float, expected_window_s: float) -> None:
+        """Take the stopping rule's answer that the window is too short."""
+        self._next_window_s = slot_after(max(next_window_s, self._next_window_s + SLOT_S))
+        self.expected_window_s = max(expected_window_s, self._next_window_s)
 
     def _is_loaded(self, progress: Progress) -> bool:
         if not progress.ramped:
@@ -107,7 +133,7 @@ class CellPhases:
     def _warm_up(self, progress: Progress) -> None:
         if self.start is None and self._is_warm(progress):
             earliest = self._began_at + (self._timing.warmup_s or 0.0)
-            self.start = self._asked_at = slot_after(max(progress.now, earliest))
+            self.start = slot_after(max(progress.now, earliest))
         if self.start is not None and progress.now >= self.start:
             self.phase = Phase.MEASURING
 
@@ -121,16 +147,22 @@ class CellPhases:
         if progress.ended_before < self._began_at:  # the level before left requests open
             return False
         hurried = progress.now > self._began_at + self._timing.longest_warmup_s
-        ended = progress.ended_before >= self._loaded_at
-        return ended or hurried or self._timing.warmup_s is not None
+        if hurried or self._requests.uniform or self._timing.warmup_s is not None:
+            return True
+        if progress.ended_before < self._loaded_at:
+            return False
+        # Until the first conversations are over, the later turns are missing from the load. Their
+        # length is judged once, since an overloaded server's requests slow without end.
+        if self._conversation_s is None:
+            turns, think_s = self._requests.turns, self._requests.think_s
+            self._conversation_s = (turns - 1) * (think_s + progress.request_s)
+        return progress.now >= self._loaded_at + self._conversation_s
 
-    def _ask_now_and_then(self, start: float) -> AskIfEnough | None:
-        # Asking gets dearer as the rows grow, so it gets rarer.
-        pause_s = max(_ASK_EVERY_S / self._timing.time_scale, 0.1 * (self.settled_at - start))
-        if self.settled_at - self._asked_at < pause_s:
-            return None
-        self._asked_at = self.settled_at
-        return AskIfEnough(start, self.settled_at)
+    def _ask_when_settled(self, progress: Progress, start: float) -> AskIfEnough | None:
+        expected_s = self.expected_window_s + progress.request_s
+        self.share_done = max(self.share_done, min(0.95, (progress.now - start) / expected_s))
+        end = start + self._next_window_s
+        return AskIfEnough(start, end) if self.settled_at >= end else None
 
     def _keep_time(self, progress: Progress, start: float, duration_s: float) -> Finish | None:
         self.share_done = min(1.0, (progress.now - start) / duration_s)

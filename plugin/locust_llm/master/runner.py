@@ -13,8 +13,9 @@ from locust_llm.master.phases import (
     Finish,
     Phase,
     Progress,
+    Requests,
     Timing,
-    slot_before,
+    slot_after,
 )
 from locust_llm.master.plan import CurveSpec
 from locust_llm.master.recorder import Recorder
@@ -22,6 +23,8 @@ from locust_llm.worker.protocol import SetWorkload, StartCell, WorkerReport
 from locust_llm_core.errors import RunError
 from locust_llm_core.runfolder.keys import Load, Users
 from locust_llm_core.runfolder.records import CellRecord
+from locust_llm_core.workload.steady_start import is_uniform
+from locust_llm_core.workload.workload import Part
 
 
 class CutShortError(Exception):
@@ -37,6 +40,12 @@ class Attempt:
     last_ended: float = 0.0
     user_samples: int = 0
     users_seen: int = 0
+    successes: int = 0
+    success_s: float = 0.0  # their lengths together
+
+    @property
+    def request_s(self) -> float:
+        return self.success_s / max(1, self.successes)
 
     def take(self, report: WorkerReport) -> None:
         self.liveness.take(report)
@@ -49,6 +58,9 @@ class Attempt:
         if self.phases.start is not None or record.finite:
             record.loop_lag_max_ms = max(record.loop_lag_max_ms, round(report.lag_ms, 1))
             record.overloaded |= report.overloaded
+        lengths_ms = [row.open_ms for row in report.rows if row.status == "ok"]
+        self.successes += len(lengths_ms)
+        self.success_s += sum(lengths_ms) / 1e3
         if record.finite:
             for row in report.rows:
                 self.first_sent = min(self.first_sent, row.sent_at)
@@ -82,8 +94,10 @@ class CellRunner:
         record = curve.record(load)
         record.workers, record.started_at = workers.count, workers.now()
         rows_used = self.recorder.dataset_rows_used(record.profile)
+        requests = requests_of(curve, load, timing)
+        record.uniform, record.rough = requests.uniform, timing.rough
         self.recorder.begin(record)
-        phases = CellPhases(load, timing, record.started_at)
+        phases = CellPhases(load, timing, record.started_at, requests)
         self.attempt = Attempt(record, phases, Liveness(self._server, record.started_at))
         order = StartCell(
             cell=record.cell,
@@ -91,7 +105,10 @@ class CellRunner:
             load=load,
             max_in_flight=connections,
             rows_used=rows_used,
+            steady_start=requests.uniform,
         )
+        if timing.duration_s and math.isfinite(timing.duration_s):
+            order.window_s = slot_after(timing.duration_s)
         workers.begin(setup, order)
         return self.attempt
 
@@ -176,12 +193,35 @@ class CellRunner:
             answered_before=min(report.answered_before for report in reports),
             ended_before=min(report.ended_before for report in reports),
             exhausted=all(report.state == "exhausted" for report in reports),
+            request_s=attempt.request_s,
         )
 
     def _ask_if_enough(
         self, attempt: Attempt, start: float, end: float
     ) -> tuple[float, float] | None:
-        question = ChooseWindow(self.recorder.rows_of(attempt.record), start, end)
+        record = attempt.record
+        question = ChooseWindow(self.recorder.rows_of(record), start, end, record.overloaded)
         choice = self.analysis.ask(question, WindowChoice)
-        attempt.phases.share_done = choice.share_done
-        return choice.window and (slot_before(choice.window[0]), choice.window[1])
+        if choice.window is None:
+            attempt.phases.go_on(choice.next_s, choice.expected_s)
+        return choice.window
+
+
+def requests_of(curve: CurveSpec, load: Load, timing: Timing) -> Requests:
+    workloads = curve.workloads.values()
+    is_self_timed = timing.duration_s is None and timing.warmup_s is None
+    alike = curve.workload is not None and is_uniform(curve.workload)
+    return Requests(
+        uniform=is_self_timed and alike and isinstance(load, Users),
+        turns=max((_many_turns(part) for each in workloads for part in each.parts), default=1),
+        think_s=max((workload.think_s for workload in workloads), default=0.0),
+    )
+
+
+def _many_turns(part: Part) -> int:
+    """Return the turns that all but a few of its conversations stay within."""
+    if not part.turns:
+        return 1
+    turns = part.turns.quantile(0.95)
+    said = sorted(sum(message["role"] == "user" for message in row.messages) for row in part.rows)
+    return max(1, min(turns, said[int(0.95 * len(said))])) if said else turns

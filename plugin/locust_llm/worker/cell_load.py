@@ -16,10 +16,11 @@ from locust_llm.worker.protocol import SetWorkload, StartCell
 from locust_llm.worker.stagger import Stagger
 from locust_llm_core.runfolder.keys import Users
 from locust_llm_core.runfolder.measurement import Measurement
-from locust_llm_core.workload.arrivals import arrivals
+from locust_llm_core.workload.arrivals import Arrival, arrivals
 from locust_llm_core.workload.generator import RequestGenerator
 from locust_llm_core.workload.pacing import back_off_s
 from locust_llm_core.workload.request import Request
+from locust_llm_core.workload.steady_start import first_requests
 
 _CHANCE = random.SystemRandom()  # a seeded one would repeat across forked workers
 
@@ -62,12 +63,41 @@ class CellLoad:
             )
             for user_class, workload in setup.workloads.items()
         }
-        self.stagger = Stagger(new_users)
+        self._firsts = iter(firsts := self._first_requests())
+        self._started: set[object] = set()  # the users that have had one of those
+        self._held_back = 0
+        sharing = max(1, min(order.workers, round(order.load.level)))
+        is_ramp = isinstance(order.load, Users) and not firsts
+        self.stagger = Stagger(new_users if is_ramp else 0, order.rank % sharing / sharing)
         self.overloaded = self.exhausted = False
         self.conversations = Group()
         self._driver = gevent.spawn(
             self.stagger.run if isinstance(order.load, Users) else self._arrive
         )
+
+    @property
+    def ramped_at(self) -> float | None:
+        return None if self._held_back else self.stagger.ramped_at
+
+    def next_conversation(self, user_class: str) -> Generator[Request, str, None]:
+        """Return the calling user's. In a steady start, its first is partly done."""
+        first = None
+        if self.order.steady_start and (user := gevent.getcurrent()) not in self._started:
+            self._started.add(user)
+            if first := next(self._firsts, None):
+                self._held_back += 1
+                try:
+                    gevent.sleep(first.at_s)
+                finally:
+                    self._held_back -= 1
+        return self.generators[user_class].conversation(first)
+
+    def _first_requests(self) -> list[Arrival]:
+        order, users = self.order, round(self.order.load.level)
+        if not order.steady_start:
+            return []
+        workload = next(iter(self.setup.workloads.values()))
+        return first_requests(workload, users, users + order.workers)[order.rank :: order.workers]
 
     def stop_adding_load(self) -> None:
         self._driver.kill()
@@ -77,6 +107,8 @@ class CellLoad:
     ) -> Exchange:
         """Block until the reply is over. The caller must then `record` it."""
         order = self.order
+        if self.stagger.hold_pilot():
+            due_at = None
         self._requests += 1
         numbers = f"{order.cell}.{order.attempt}-{order.worker}-{self._requests}"
         exchange = Exchange(request, f"{self.setup.run_key}-{numbers}", due_at)
@@ -124,7 +156,12 @@ class CellLoad:
         self.stagger.done_at = starts_at
         level, seed = order.load.level, self.setup.seed
         for arrival in arrivals(
-            workload, level, seed=seed, worker=order.rank, workers=order.workers
+            workload,
+            level,
+            seed=seed,
+            worker=order.rank,
+            workers=order.workers,
+            period_s=order.window_s,
         ):
             sleep_until(starts_at + arrival.at_s)
             if len(self._in_flight.open) >= order.max_in_flight:

@@ -43,6 +43,8 @@ class StartCell(msgspec.Struct, tag=True, kw_only=True):
     load: Load  # of all workers together
     max_in_flight: int
     rows_used: int
+    window_s: float | None = None  # where that is known beforehand
+    steady_start: bool = False
 
 
 class StopLoad(msgspec.Struct, tag=True):

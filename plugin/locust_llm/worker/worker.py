@@ -189,7 +189,7 @@ class Worker:
     def _report(self) -> None:
         load, watermarks = self._load, self._in_flight.watermarks()
         offset_s = load.order.clock_offset_s if load else 0.0
-        ramped_at = load.stagger.done_at if load else None
+        ramped_at = load.ramped_at if load else None
         state: Literal["running", "exhausted", "halted"] = "halted"
         if load and not self._halted:
             state = "exhausted" if load.exhausted else "running"

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from locust_llm_core.runfolder.keys import Rate
+from locust_llm_core.runfolder.keys import Rate, Users
 from locust_llm_core.runfolder.records import CellRecord
 from locust_llm_reports.cells.figures import window_of
+from locust_llm_reports.cells.keeping_up import falling_behind
 from locust_llm_reports.cells.reply_checks import check_replies
 from locust_llm_reports.cells.rows import Floats, Rows
-from locust_llm_reports.cells.steadiness import FEWEST_REQUESTS, drift, growing_backlog
+from locust_llm_reports.cells.steadiness import FEWEST_REQUESTS, drift
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.cells.warnings import CellWarning
-from locust_llm_reports.cells.window import Successes, Window
+from locust_llm_reports.cells.window import Window
 
-WIDEST_MARGIN = 0.10
+_WIDEST_MARGIN, _WIDEST_ROUGH_MARGIN = 0.10, 0.30
 _SOME_REQUESTS = 0.01
 _SOME_TOKENS = 0.05
 _LATE_MS = 100
@@ -28,13 +29,16 @@ def check_cell(cell: CellSummary, record: CellRecord, rows: Rows) -> list[CellWa
     warnings += _client_lag(record, succeeded)
     warnings += _load_not_held(record, rows, window)
     warnings += _failures(cell)
-    backlog = growing_backlog(rows, window) if isinstance(cell.key.load, Rate) else ""
+    load = record.key.load
+    backlog = falling_behind(rows, window, load) if isinstance(load, Rate) else ""
     if record.overloaded or backlog:
         at_limit = "Requests in flight reached the limit, so some arrivals were not sent."
         warnings.append(CellWarning("overloaded", at_limit if record.overloaded else backlog))
-    warnings += _thin_evidence(cell)
-    done = Successes.of(rows, cell.key.load)
-    if not (record.finite or backlog) and (evidence := drift(rows, done, window)):
+    if not (record.overloaded or backlog):
+        warnings += _thin_evidence(cell, record)
+    if not (record.finite or backlog) and (
+        evidence := drift(rows, window, load, uniform=record.uniform)
+    ):
         warnings.append(CellWarning("not_steady", evidence))
     if len(succeeded):
         warnings += _lengths_off_target(succeeded)
@@ -101,12 +105,18 @@ def _failures(cell: CellSummary) -> Iterator[CellWarning]:
         )
 
 
-def _thin_evidence(cell: CellSummary) -> Iterator[CellWarning]:
+def widest_margin(record: CellRecord) -> float:
+    """Return the widest margin of throughput, as a share, that is not thin evidence."""
+    return _WIDEST_ROUGH_MARGIN if record.rough else _WIDEST_MARGIN
+
+
+def _thin_evidence(cell: CellSummary, record: CellRecord) -> Iterator[CellWarning]:
     requests, rate = cell.figures["requests"], cell.figures["total_tokens_per_s"]
     _, high = cell.intervals.get("total_tokens_per_s", (rate, rate))
-    if requests < FEWEST_REQUESTS:
+    # Only under users does the interval show how little a few requests tell.
+    if requests < (2 if isinstance(record.key.load, Users) else FEWEST_REQUESTS):
         yield CellWarning("thin_evidence", f"Requests begun in the window: only {requests:.0f}.")
-    elif high > rate * (1 + WIDEST_MARGIN):
+    elif high > rate * (1 + widest_margin(record)):
         evidence = f"Throughput is known only to within {high / rate - 1:.0%} either way."
         yield CellWarning("thin_evidence", evidence)
 

@@ -1,14 +1,18 @@
 """From a cell's rows to its figures, by the definitions in docs/metrics.md."""
 
 from collections import Counter
+from typing import get_args
 
 import numpy as np
 
+from locust_llm_core.runfolder.keys import Rate
 from locust_llm_core.runfolder.records import CellRecord
 from locust_llm_core.slo import Slo
-from locust_llm_reports.cells.intervals import percentile_interval, rate_and_margin
+from locust_llm_reports.cells.intervals import percentile_interval
+from locust_llm_reports.cells.keeping_up import kept_up
 from locust_llm_reports.cells.rows import Floats, Rows, known
 from locust_llm_reports.cells.summary import CellSummary, FailureCause
+from locust_llm_reports.cells.throughput import Counted, Throughput
 from locust_llm_reports.cells.window import Successes, Window
 from locust_llm_reports.cells.workloads import add_workload_figures
 
@@ -28,42 +32,40 @@ def add_figures(
     _add_itl_sample(cell, window.begun(rows).succeeded)
     cell.has_turns = bool((rows["turn"] > 1).any())
     cell.slo = str(slo) if slo else None
-    _add_throughput(cell, rows, window)
+    throughput = Throughput(rows, window, cell.key.load, uniform=record.uniform)
+    _add_throughput(cell, throughput)
+    if isinstance(load := cell.key.load, Rate) and cell.profile == record.profile:
+        cell.kept_up = False if record.overloaded else kept_up(rows, window, load)
     if slo:
-        cell.figures["goodput_per_s"] = _goodput(cell, rows, window, slo)
-    _add_requests(cell, window.begun(rows))
+        cell.figures["goodput_per_s"] = _goodput(cell, record, rows, slo)
+    _add_requests(cell, throughput.begun, throughput.span)
     _add_itl(cell, itl)
     add_workload_figures(cell, rows, window)
 
 
-def _add_throughput(cell: CellSummary, rows: Rows, window: Window) -> None:
-    done = Successes.of(rows, cell.key.load)
-    for name, phases in (
-        ("requests_per_s", [done.requests]),
-        ("input_tokens_per_s", [done.inputs]),
-        ("output_tokens_per_s", [done.outputs]),
-        ("total_tokens_per_s", [done.inputs, done.outputs]),
-    ):
-        rate, margin = rate_and_margin(done, window, *phases)
-        cell.figures[name] = rate
+def _add_throughput(cell: CellSummary, throughput: Throughput) -> None:
+    for counted in get_args(Counted):
+        rate, margin = throughput.per_s(counted)
+        cell.figures[f"{counted}_per_s"] = rate
         if rate and not cell.key.finite:
-            cell.intervals[name] = (max(0.0, rate - margin), rate + margin)
-    open_s = window.overlap_s(rows["sent_at"], rows.ended_at).sum()
-    cell.figures["mean_in_flight"] = float(open_s) / window.seconds
-    cell.figures["window_s"] = window.seconds
+            cell.intervals[f"{counted}_per_s"] = (max(0.0, rate - margin), rate + margin)
+    cell.figures["mean_in_flight"] = throughput.window.in_flight(throughput.rows)
+    cell.figures["window_s"] = throughput.window.seconds
 
 
-def _goodput(cell: CellSummary, rows: Rows, window: Window, slo: Slo) -> float:
-    late = np.zeros(len(rows), np.bool_)
+def _goodput(cell: CellSummary, record: CellRecord, rows: Rows, slo: Slo) -> float:
+    window, late = window_of(record), np.zeros(len(rows), np.bool_)
     for limit in slo.limits:
         # A row holds no gaps, so its mean gap stands in for them.
         over = rows.latency_ms(limit.metric.replace("itl", "tpot")) >= limit.limit_ms
         whole = limit.part in (None, cell.profile)
         late |= over if whole else over & (rows["profile"] == limit.part)
+    if record.uniform and (counted := rows.ok & window.holds(rows["sent_at"])).any():
+        return cell.figures["requests_per_s"] * float((~late[counted]).mean())
     return Successes.of(rows.where(~late), cell.key.load).requests.rate(window)
 
 
-def _add_requests(cell: CellSummary, begun: Rows) -> None:
+def _add_requests(cell: CellSummary, begun: Rows, span: float) -> None:
     failed = begun.where(begun.failed)
     cell.figures["requests"] = len(begun.succeeded) + len(failed)
     cell.figures["failed"] = len(failed)
@@ -73,10 +75,10 @@ def _add_requests(cell: CellSummary, begun: Rows) -> None:
         commonest = messages.most_common(1)[0][0] if messages else ""
         cell.failures.append(FailureCause(status, count, commonest))
     for metric in ("ttft", "tpot", "e2e", "wait"):
-        _add_samples(cell, metric, known(begun.succeeded.latency_ms(metric)))
+        _add_samples(cell, metric, known(begun.succeeded.latency_ms(metric)), span)
 
 
-def _add_samples(cell: CellSummary, metric: str, values: Floats) -> None:
+def _add_samples(cell: CellSummary, metric: str, values: Floats, span: float) -> None:
     if not len(values):
         return
     cell.figures[f"{metric}_mean_ms"] = float(values.mean())
@@ -86,7 +88,7 @@ def _add_samples(cell: CellSummary, metric: str, values: Floats) -> None:
     if metric == "wait":
         return
     for percent in _WITH_INTERVALS:
-        if interval := percentile_interval(values, percent / 100):
+        if interval := percentile_interval(values, percent / 100, span):
             cell.intervals[f"{metric}_p{percent}_ms"] = interval
 
 

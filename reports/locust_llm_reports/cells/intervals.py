@@ -8,7 +8,12 @@ from locust_llm_reports.cells.rows import Floats
 from locust_llm_reports.cells.window import Successes, Window, Work
 
 BATCHES = 10
+# A run keeps the rhythm that its users started in, and another start gives slightly other figures.
+LEAST_MARGIN = 0.005
 _STUDENT_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)  # 1 to 9 degrees
+# A cell stops when its interval is narrow, which favours those that are narrow by luck.
+_STOPPING_ALLOWANCE = 1.15
+_MOST_LIKENESS = 0.7
 
 
 def rate_and_margin(done: Successes, window: Window, *phases: Work) -> tuple[float, float]:
@@ -19,43 +24,75 @@ def rate_and_margin(done: Successes, window: Window, *phases: Work) -> tuple[flo
 
 
 def rate_margin(work: Work, window: Window, batches: int = BATCHES) -> float:
-    """Return half the width of the interval around the rate.
+    """Return half the width of the interval around the rate."""
+    return batch_margin(work.rates(window, batches), work.typical_span_s / window.seconds)
+
+
+def batch_margin(means: Floats, span: float) -> float:
+    """Return the margin of the batches' mean. `span` is a request's length over the window's.
 
     A request that spans several batches makes them look alike. That is a moving average of known
     length, so the spread between batches is scaled back up by what the averaging took away.
     """
-    rates = [work.rate(batch) for batch in window.split(batches)]
-    span_s = work.typical_span_s
-    whole = _variance_of_mean(window.seconds, span_s)
-    between = _variance_of_mean(window.seconds / batches, span_s) - whole
-    degrees = int(min(batches - 1, max(2, 1.5 * window.seconds / max(span_s, 1e-9))))
-    return _STUDENT_T[degrees - 1] * math.sqrt(float(np.var(rates)) * whole / between)
+    if len(means) < 2:
+        return math.inf
+    whole = _variance_of_mean(1, span)
+    between = _variance_of_mean(1 / len(means), span) - whole
+    degrees = int(min(len(means) - 1, max(2, 1.5 / max(span, 1e-9))))
+    error = math.sqrt(float(means.var()) * whole / between)
+    return _STOPPING_ALLOWANCE * _STUDENT_T[degrees - 1] * error
 
 
-def _variance_of_mean(seconds: float, span_s: float) -> float:
-    """Return the variance of unit white noise, averaged over span_s and then over `seconds`."""
-    short, long = sorted((seconds, span_s))
+def _variance_of_mean(length: float, span: float) -> float:
+    """Return the variance of unit white noise, averaged over `span` and then over `length`."""
+    short, long = sorted((length, span))
     return (1 - short / (3 * long)) / long
 
 
-def mean_margin(values: Floats, batches: int = BATCHES) -> float:
-    """Return the margin of the mean of values in order of time, at least one for each batch."""
-    means = [batch.mean() for batch in np.array_split(values, batches)]
-    return _STUDENT_T[batches - 2] * float(np.std(means, ddof=1)) / math.sqrt(batches)
+def batch_means(values: Floats, batches: int = BATCHES) -> Floats:
+    count = min(batches, len(values))
+    edges = np.arange(count + 1) * len(values) // max(1, count)
+    return np.asarray(np.diff(np.concatenate([[0.0], values.cumsum()])[edges]) / np.diff(edges))
 
 
-def percentile_interval(values: Floats, share: float) -> tuple[float, float] | None:
-    """Return a percentile's interval, or None if it would run past the samples that there are.
+def mean_margin(values: Floats, span: float = 0.0, batches: int = BATCHES) -> float:
+    """Return the margin of the mean of values in order of time.
+
+    A queue remembers for longer than a request lasts, which shows in neighbouring batches.
+    """
+    means = batch_means(values, batches)
+    return max(batch_margin(means, span), batch_margin(means, 0.0) * _memory(means))
+
+
+def _memory(means: Floats) -> float:
+    """Return how many times wider the likeness of neighbours makes the error of their mean."""
+    if len(means) < BATCHES:
+        return 1.0
+    offsets = means - means.mean()
+    likeness = float(offsets[1:] @ offsets[:-1]) / (float(offsets @ offsets) or 1.0)
+    likeness = min(max(likeness, 0.0), _MOST_LIKENESS)
+    return math.sqrt((1 + likeness) / (1 - likeness))
+
+
+def share_margin(below: Floats, share: float, span: float = 0.0) -> float:
+    """Return the margin of the share of samples below a value, which should be `share`."""
+    return max(mean_margin(below, span), 1.96 * math.sqrt(share * (1 - share) / len(below)))
+
+
+def percentile_interval(
+    values: Floats, share: float, span: float = 0.0
+) -> tuple[float, float] | None:
+    """Return a percentile's interval, or None if a tail's would run past the samples.
 
     This is Woodruff's method: an interval for the share below it, read back off the samples.
     """
     if len(values) < BATCHES:
         return None
-    below = (values <= np.quantile(values, share)).astype(np.float64)
-    independent = 1.96 * math.sqrt(share * (1 - share) / len(values))
-    margin = max(mean_margin(below), independent)
-    if not 0 < share - margin < share + margin < 1:
+    ordered, last = np.sort(values), len(values) - 1
+    value = float(ordered[int(share * last)])
+    margin = share_margin((values <= value).astype(np.float64), share, span)
+    if share + margin >= 1 and share != 0.5:
         return None
-    low = np.quantile(values, share - margin, method="lower")
-    high = np.quantile(values, share + margin, method="higher")
-    return float(low), float(high)
+    low = float(ordered[max(0, math.floor((share - margin) * last))])
+    high = float(ordered[min(last, math.ceil((share + margin) * last))])
+    return min(low, value * (1 - LEAST_MARGIN)), max(high, value * (1 + LEAST_MARGIN))

@@ -51,6 +51,8 @@ class CellSummary:
     diagnosis: Diagnosis | None = None
     simulated: bool = False
     has_turns: bool = False
+    # Whether the server kept up with a rate. None where the evidence shows neither, and for users.
+    kept_up: bool | None = None
     by_turn: list[TurnFigures] = field(default_factory=list)
     has_first_token: bool = True  # embeddings have none
     inputs_per_request: float = 1.0  # vLLM counts each text of a batch as a request

@@ -7,6 +7,8 @@ import numpy as np
 from locust_llm_core.runfolder.keys import Load, Rate
 from locust_llm_reports.cells.rows import Flags, Floats, Rows
 
+_SHORTEST_SPAN_S = 1e-5
+
 
 @dataclass(frozen=True)
 class Window:
@@ -27,6 +29,10 @@ class Window:
     def overlap_s(self, begin: Floats, end: Floats) -> Floats:
         return np.asarray(np.minimum(end, self.end) - np.maximum(begin, self.start)).clip(0.0)
 
+    def in_flight(self, rows: Rows) -> float:
+        """Return the mean number of open requests, whatever their status."""
+        return float(self.overlap_s(rows["sent_at"], rows.ended_at).sum()) / self.seconds
+
     def split(self, count: int) -> list["Window"]:
         edges = np.linspace(self.start, self.end, count + 1).tolist()
         return [Window(edges[index], edges[index + 1]) for index in range(count)]
@@ -45,6 +51,19 @@ class Work:
         at_once = window.holds(self.begin).astype(np.float64)
         share = np.divide(window.overlap_s(self.begin, self.end), span, out=at_once, where=span > 0)
         return float((share * self.amount).sum()) / window.seconds
+
+    def rates(self, window: Window, steps: int) -> Floats:
+        """Return the rate in each of the window's equal steps."""
+        if not len(self.amount):
+            return np.zeros(steps)
+        begin = self.begin - window.start
+        span = np.maximum(self.end - self.begin, _SHORTEST_SPAN_S)
+        times = np.concatenate([begin, begin + span])
+        order = np.argsort(times)
+        paces = np.concatenate([self.amount / span, -self.amount / span])[order].cumsum()
+        done = np.concatenate([[0.0], (paces[:-1] * np.diff(times[order])).cumsum()])
+        edges = np.linspace(0, window.seconds, steps + 1)
+        return np.diff(np.interp(edges, times[order], done)) * steps / window.seconds
 
     @property
     def typical_span_s(self) -> float:

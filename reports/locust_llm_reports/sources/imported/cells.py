@@ -7,11 +7,11 @@ from typing import Any
 
 from locust_llm_core.flags import flag
 from locust_llm_core.runfolder.keys import Rate, Users, cell_key
-from locust_llm_reports.cells.stopping import KEPT_UP_SHARE
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.cells.warnings import CellWarning
 from locust_llm_reports.curves.curve import IMPORTED, group_curves
 from locust_llm_reports.curves.shape import MOST_FAILURES, failure_share
+from locust_llm_reports.sources.imported.keeping_up import judge_rates
 from locust_llm_reports.sources.imported.loads import bound_users, choose_axis
 from locust_llm_reports.sources.imported.rows import (
     LENGTHS,
@@ -62,7 +62,7 @@ def to_cells(results: Results, label: str) -> list[CellSummary]:
         _tell_of_averaging(results, len(repeats))
     cells = list(map(_cell, repeats))
     for curve in group_curves(cells):
-        _flag_overload(curve.cells)
+        judge_rates(curve.cells)
     return cells
 
 
@@ -171,16 +171,3 @@ def _arrivals(row: ResultRow) -> tuple[str | None, float | None]:
     if math.isinf(shape):
         return "constant", None
     return ("poisson", None) if shape == 1 else ("gamma", shape**-0.5)
-
-
-def _flag_overload(cells: Sequence[CellSummary]) -> None:
-    """Warn where a rate was not kept up. A benchmark's clock runs on while its last replies end."""
-    drain_s = 2 * cells[0].figures.get("e2e_mean_ms", 0) / 1e3
-    for cell in cells:
-        if cell.rate and (done := cell.figures.get("requests_per_s")):
-            sent = cell.figures.get("requests", 0) / cell.figures.get("repeats", 1)
-            sending_s = sent / cell.rate
-            expected = cell.rate / (1 + drain_s / sending_s) if sending_s else cell.rate
-            if done < KEPT_UP_SHARE * expected * (1 - failure_share(cell)):
-                evidence = f"Of {cell.rate:g} requests/s offered, {done:.3g} were completed."
-                cell.warnings.append(CellWarning("overloaded", evidence))
