@@ -1,6 +1,7 @@
 """A master and its workers, each a real process."""
 
 import contextlib
+import itertools
 import signal
 
 import psutil
@@ -51,6 +52,15 @@ class WorkerOptions(contextlib.ExitStack):
 def cluster(tmp_path):
     with WorkerOptions(tmp_path) as cluster:
         yield cluster
+
+
+def test_one_user_on_each_worker_is_staggered_as_on_one(tmp_path):
+    with Server(lambda call: plain(call, 0.6)) as server:
+        sweep(server.url, tmp_path, "--processes", "3", "--users", "3", "--duration", "1")
+    start = read_json(tmp_path / "run.json")["cells"][0]["window_start"]
+    sent = sorted(at for row in rows(tmp_path) if (at := float(row["sent_at"])) >= start)
+    assert len(sent) >= 4
+    assert min(later - at for at, later in itertools.pairwise(sent)) > 0.07  # even is 0.2
 
 
 def test_processes_share_a_rate_and_a_dataset_that_only_the_master_has(cluster):

@@ -43,6 +43,16 @@ def test_gamma_arrivals_keep_the_rate_and_have_the_cv_asked_for(cv):
         assert (gaps <= reference.ppf(share)).mean() == pytest.approx(share, abs=0.006)
 
 
+@pytest.mark.parametrize("fields", [{"process": "poisson"}, {"process": "gamma", "cv": 3}], ids=str)
+def test_a_window_of_one_period_holds_the_nominal_count_wherever_it_begins(fields):
+    workload = Workload(name="test", parts=[], **fields)
+    stream = arrivals(workload, 10, seed=1, worker=0, workers=1, period_s=200)
+    moments = np.array([arrival.at_s for arrival in itertools.islice(stream, 6000)])
+    for start in (3.3, 77.7, 251.1):
+        assert ((moments >= start) & (moments < start + 200)).sum() == 2000
+    assert np.diff(moments).std() == pytest.approx(workload.cv / 10, rel=0.15)
+
+
 def test_all_at_once_sends_that_many_and_ends():
     assert sequence(7, process="all_at_once") == [Arrival(0.0)] * 7
 

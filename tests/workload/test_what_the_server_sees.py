@@ -197,7 +197,7 @@ def test_all_at_once_sends_one_request_for_each_user_at_one_moment(closed):
 def test_an_open_loop_keeps_its_times_though_replies_outlast_the_gaps(open_loop, name):
     pairs = [pair for pair in open_loop.of(name) if pair[0]["status"] == "ok"]
     workload = load_workload(open_loop.folder.parent / f"{name}.yaml")
-    planned = arrivals(workload, RATE, seed=3, worker=0, workers=1)
+    planned = arrivals(workload, RATE, seed=3, worker=0, workers=1, period_s=0.75)
     due = due_times(pairs)
     assert len(due) > 10
     assert due - due[0] == pytest.approx(
