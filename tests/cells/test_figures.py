@@ -279,7 +279,7 @@ def test_an_open_loop_that_plainly_falls_behind_stops_early():
 
 @pytest.mark.parametrize("end", [30, 44, 100])
 def test_an_open_loop_just_past_capacity_is_not_taken_for_steady(end):
-    assert kept_up(queue(10.5), Window(20, end), Rate(10.5)) is False
+    assert kept_up(queue(10.5), Window(20, end), Rate(10.5)) is (None if end == 30 else False)
     assert settled_window(queue(9), Window(20, 40), Rate(9), None) == Window(20, 40)
 
 

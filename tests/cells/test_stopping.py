@@ -33,7 +33,7 @@ def test_one_user_with_slow_requests_needs_two_of_them(folder):
     assert seconds < 75
 
 
-@pytest.mark.parametrize("server", [Batching(), Batching(16), Batching(kv_tokens=12_000)], ids=str)
+@pytest.mark.parametrize("server", [Batching(), Batching(20), Batching(kv_tokens=12_000)], ids=str)
 def test_a_short_cell_gives_a_long_runs_figures(folder, server):
     case = Case(server, users=40)
     (cell, _), long_run = case.measure(folder), truth(case, folder, 1000)
