@@ -21,12 +21,14 @@ FIXED = "input_tokens: 500\noutput_tokens: 100\n"
 VARIED = """input_tokens: {distribution: lognormal, median: 400, p95: 1200, max: 3000}
 output_tokens: {distribution: lognormal, median: 80, p95: 250, max: 600}
 """
-THINKING = VARIED + "turns: {distribution: uniform, min: 2, max: 4}\nthink_time: {min: 1s, max: 5s}\n"
+THINKING = (
+    VARIED + "turns: {distribution: uniform, min: 2, max: 4}\nthink_time: {min: 1s, max: 5s}\n"
+)
 
 
 @dataclass(frozen=True)
 class Queue:
-    """A request of 500 tokens in and 100 out takes `seconds` alone, a tenth before its first token."""
+    """A request of 500 tokens in and 100 out takes `seconds` alone, a tenth of it in prefill."""
 
     seats: float = math.inf
     seconds: float = 1.0
@@ -129,7 +131,9 @@ def truth(case, folder, requests=20_000):
 def covered(cell, figures):
     """Return, for each figure that has an interval, whether it holds the truth."""
     intervals = cell.intervals.items()
-    return {name: low <= figures[name] <= high for name, (low, high) in intervals if name in figures}
+    return {
+        name: low <= figures[name] <= high for name, (low, high) in intervals if name in figures
+    }
 
 
 # Each server, with its profile and the users that keep it full.

@@ -12,6 +12,11 @@ from locust_llm_core.runfolder.reader import read_run
 MEDIANS = ("total_tokens_per_s", "ttft_p50_ms", "tpot_p50_ms", "e2e_p50_ms")
 
 
+def codes(cell):
+    """Leave out the diagnosis of stalls, which has tests of its own."""
+    return [warning.code for warning in cell.warnings if warning.code != "compile_stall"]
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("cells")
@@ -55,7 +60,9 @@ def test_a_given_duration_or_warm_up_is_kept_and_every_request_is_whole(tmp_path
     (record,) = VirtualRun(tmp_path, Queue(4, 2)(), users=4, output_tokens=100, **typed).info.cells
     assert set(read_run(tmp_path).requests["asked_output_tokens"]) == {100}
     assert record.window_start - record.started_at >= typed.get("warmup", 2)
-    assert record.window_end - record.window_start == typed.get("duration", pytest.approx(15, abs=10))
+    assert record.window_end - record.window_start == typed.get(
+        "duration", pytest.approx(15, abs=10)
+    )
 
 
 def test_an_slos_percentile_gets_the_requests_that_it_needs(folder):
@@ -63,7 +70,9 @@ def test_an_slos_percentile_gets_the_requests_that_it_needs(folder):
     assert 100 <= cell.figures["requests"] < 140
 
 
-@pytest.mark.parametrize("typed", [{}, {"duration": 10}, {"duration": 25}, {"duration": 90}], ids=str)
+@pytest.mark.parametrize(
+    "typed", [{}, {"duration": 10}, {"duration": 25}, {"duration": 90}], ids=str
+)
 def test_a_rate_above_capacity_is_never_kept_up(folder, typed):
     for seed in range(4):
         assert not Case(Queue(64, 10), rate=6.6).measure(folder, seed, **typed)[0].kept_up
@@ -71,19 +80,23 @@ def test_a_rate_above_capacity_is_never_kept_up(folder, typed):
 
 def test_a_rate_well_above_capacity_is_said_to_fall_behind_and_soon(folder):
     cell, seconds = Case(Queue(64, 10), rate=12).measure(folder)
-    assert (cell.kept_up, [warning.code for warning in cell.warnings]) == (False, ["overloaded"])
+    assert (cell.kept_up, codes(cell)) == (False, ["overloaded"])
     assert seconds < 150
 
 
 @pytest.mark.parametrize(
     "case",
-    [Case(Queue(64, 10), rate=5.6), Case(Queue(8, 2, cv=0.5), rate=3.3), Case(Queue(2, 5), rate=0.1)],
+    [
+        Case(Queue(64, 10), rate=5.6),
+        Case(Queue(8, 2, cv=0.5), rate=3.3),
+        Case(Queue(2, 5), rate=0.2),
+    ],
     ids=str,
 )
 def test_a_rate_below_capacity_is_run_until_it_is_known_to_be(folder, case):
     for seed in range(3):
         cell, _ = case.measure(folder, seed)
-        assert (cell.kept_up, cell.warnings) == (True, [])
+        assert (cell.kept_up, codes(cell)) == (True, [])
         assert cell.figures["requests"] == pytest.approx(
             case.rate * cell.figures["window_s"], rel=0.01, abs=1
         )
@@ -113,4 +126,4 @@ def test_intervals_hold_the_truth_through_the_stopping_rule_and_cells_are_clean(
     cells = [(case, case.measure(folder, seed)[0]) for case in cases for seed in range(8)]
     holds = [covered(cell, truth(case, folder, 8000)).values() for case, cell in cells]
     assert statistics.fmean(each for values in holds for each in values) >= 0.93
-    assert statistics.fmean(not cell.warnings for _, cell in cells) >= 0.95
+    assert statistics.fmean(not codes(cell) for _, cell in cells) >= 0.95

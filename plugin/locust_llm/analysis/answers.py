@@ -92,7 +92,7 @@ def _choose_window(question: ChooseWindow) -> WindowChoice:
     so_far, slo = Window(question.start, question.end), slo_of(record, advice_options(info))
     record.overloaded = question.overloaded
     decision = StoppingRule(record, slo, time_scale, SLOT_S).decide(rows.in_order_sent(), so_far)
-    window = decision.window and (decision.window.start, decision.window.end)
+    window = (decision.window.start, decision.window.end) if decision.window else None
     return WindowChoice(window, decision.next_s, decision.expected_s)
 
 

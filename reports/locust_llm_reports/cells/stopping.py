@@ -113,13 +113,16 @@ class StoppingRule:
     def _for_slo(self, measured: Throughput, so_far: Window) -> float:
         """Return the length that gives each limited figure, and tells it from its limit."""
         needed_s, seconds = 0.0, measured.window.seconds
-        succeeded = measured.begun.succeeded
-        if not self.slo or self.record.rough or not len(succeeded):
+        if not self.slo or self.record.rough:
             return 0.0
         for limit in self.slo.limits:
-            own_s = _seconds_to_tell(measured, limit)
-            needed_s = max(needed_s, min(own_s, self._patience_s(measured, so_far)))
-            needed_s = max(needed_s, seconds * fewest_for(limit) / len(succeeded))
+            own = measured.begun.succeeded
+            if limit.part not in (None, self.record.profile):
+                own = own.where(own["profile"] == limit.part)
+            if len(own):
+                to_tell_s = _seconds_to_tell(measured, own, limit)
+                needed_s = max(needed_s, min(to_tell_s, self._patience_s(measured, so_far)))
+                needed_s = max(needed_s, seconds * (_fewest_for(limit) / len(own)))
         return needed_s
 
     def _judge_rate(self, rows: Rows, so_far: Window, load: Rate) -> tuple[Window, float, float]:
@@ -128,7 +131,9 @@ class StoppingRule:
         measured = Throughput(rows, window, load)
         request_s, requests = measured.span * window.seconds, max(1, len(measured.begun))
         longest_s = min(
-            max(self._seconds(_LONGEST_S), _MOST_OPEN_SPANS * measured.done.requests.typical_span_s),
+            max(
+                self._seconds(_LONGEST_S), _MOST_OPEN_SPANS * measured.done.requests.typical_span_s
+            ),
             self._seconds(_LONGEST_RATE_S),
             max(self._seconds(_LONG_S), _MOST_ARRIVALS / load.level),
         )
@@ -141,10 +146,12 @@ class StoppingRule:
         margin = mean_margin(e2e_ms, measured.span) / float(e2e_ms.mean()) if len(e2e_ms) else 0.0
         needed_s = max(
             _OPEN_SPANS * request_s,
-            window.seconds * _FEWEST_VARIED / requests,
+            window.seconds * (_FEWEST_VARIED / requests),
             min(window.seconds * _FEWEST_ARRIVALS / requests, patience_s),
             min(_seconds_for(measured, margin, _OPEN_LATENCY_MARGIN), patience_s),
-            _seconds_for(measured, measured.per_s("total_tokens").share, widest_margin(self.record)),
+            _seconds_for(
+                measured, measured.per_s("total_tokens").share, widest_margin(self.record)
+            ),
             self._for_slo(measured, so_far),
         )
         if verdict is None or not is_nominal or drift(rows, window, load):
@@ -180,7 +187,7 @@ class StoppingRule:
         return modelled_s / self.time_scale
 
 
-def fewest_for(limit: Limit) -> int:
+def _fewest_for(limit: Limit) -> int:
     """Return the requests without which the limited figure is not reported."""
     if limit.statistic == "mean" or limit.metric == "itl":
         return 2
@@ -192,11 +199,11 @@ def _seconds_for(measured: Throughput, margin: float, wanted: float) -> float:
     return measured.window.seconds * (margin / wanted) ** 2 if wanted else 0.0
 
 
-def _seconds_to_tell(measured: Throughput, limit: Limit) -> float:
+def _seconds_to_tell(measured: Throughput, succeeded: Rows, limit: Limit) -> float:
     """Return the length at which a figure's interval should leave its limit out."""
     if limit.metric not in ("ttft", "tpot", "e2e"):
         return 0.0
-    values = known(measured.begun.succeeded.latency_ms(limit.metric))
+    values = known(succeeded.latency_ms(limit.metric))
     if len(values) < 2:
         return 0.0
     mean, margin = float(values.mean()), mean_margin(values, measured.span)
@@ -206,7 +213,9 @@ def _seconds_to_tell(measured: Throughput, limit: Limit) -> float:
         return 0.0  # no request came near it
     share, below = int(limit.statistic[1:]) / 100, (values < limit.limit_ms).astype(np.float64)
     gap = abs(float(below.mean()) - share)
-    return _seconds_for(measured, share_margin(below, share, measured.span), gap) if gap else math.inf
+    return (
+        _seconds_for(measured, share_margin(below, share, measured.span), gap) if gap else math.inf
+    )
 
 
 def _began_badly(whole: Throughput, later: Throughput) -> bool:

@@ -63,7 +63,7 @@ class Work:
         paces = np.concatenate([self.amount / span, -self.amount / span])[order].cumsum()
         done = np.concatenate([[0.0], (paces[:-1] * np.diff(times[order])).cumsum()])
         edges = np.linspace(0, window.seconds, steps + 1)
-        return np.diff(np.interp(edges, times[order], done)) * steps / window.seconds
+        return np.asarray(np.diff(np.interp(edges, times[order], done)) * steps / window.seconds)
 
     @property
     def typical_span_s(self) -> float:
