@@ -249,6 +249,7 @@ def test_a_gap_is_kept_to_within_one_percent(gap_s):
 
 def settled_window(rows, so_far, load, slo):
     record = CellRecord.of(cell_key("p", load))
+    record.self_timed = True
     return StoppingRule(record, slo).decide(rows, so_far).window
 
 

@@ -39,6 +39,7 @@ class CellRecord(msgspec.Struct, kw_only=True):
     loop_lag_max_ms: float = 0.0
     resent: int = 0
     faults: list[str] = []  # the generator's own: a lost worker, a task that raised
+    self_timed: bool = False  # the stopping rule chose its window
     uniform: bool = False  # users sent like requests back to back, so a short window served
     rough: bool = False  # its level was not expected to decide the answer, so it got less time
 

@@ -95,6 +95,7 @@ class CellRunner:
         record.workers, record.started_at = workers.count, workers.now()
         rows_used = self.recorder.dataset_rows_used(record.profile)
         requests = requests_of(curve, load, timing)
+        record.self_timed = timing.duration_s is None and not record.finite
         record.uniform, record.rough = requests.uniform, timing.rough
         self.recorder.begin(record)
         phases = CellPhases(load, timing, record.started_at, requests)

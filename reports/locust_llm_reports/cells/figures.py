@@ -32,13 +32,13 @@ def add_figures(
     _add_itl_sample(cell, window.begun(rows).succeeded)
     cell.has_turns = bool((rows["turn"] > 1).any())
     cell.slo = str(slo) if slo else None
-    throughput = Throughput(rows, window, cell.key.load, uniform=record.uniform)
+    throughput = Throughput(rows, window, record)
     _add_throughput(cell, throughput)
     if isinstance(load := cell.key.load, Rate) and cell.profile == record.profile:
         cell.kept_up = False if record.overloaded else kept_up(rows, window, load)
     if slo:
         cell.figures["goodput_per_s"] = _goodput(cell, record, rows, slo)
-    _add_requests(cell, throughput.begun, throughput.span)
+    _add_requests(cell, throughput.begun, throughput.span if record.self_timed else None)
     _add_itl(cell, itl)
     add_workload_figures(cell, rows, window)
 
@@ -65,7 +65,7 @@ def _goodput(cell: CellSummary, record: CellRecord, rows: Rows, slo: Slo) -> flo
     return Successes.of(rows.where(~late), cell.key.load).requests.rate(window)
 
 
-def _add_requests(cell: CellSummary, begun: Rows, span: float) -> None:
+def _add_requests(cell: CellSummary, begun: Rows, span: float | None) -> None:
     failed = begun.where(begun.failed)
     cell.figures["requests"] = len(begun.succeeded) + len(failed)
     cell.figures["failed"] = len(failed)
@@ -78,7 +78,7 @@ def _add_requests(cell: CellSummary, begun: Rows, span: float) -> None:
         _add_samples(cell, metric, known(begun.succeeded.latency_ms(metric)), span)
 
 
-def _add_samples(cell: CellSummary, metric: str, values: Floats, span: float) -> None:
+def _add_samples(cell: CellSummary, metric: str, values: Floats, span: float | None) -> None:
     if not len(values):
         return
     cell.figures[f"{metric}_mean_ms"] = float(values.mean())

@@ -12,7 +12,7 @@ BATCHES = 10
 LEAST_MARGIN = 0.005
 _STUDENT_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)  # 1 to 9 degrees
 # A cell stops when its interval is narrow, which favours those that are narrow by luck.
-_STOPPING_ALLOWANCE = 1.15
+STOPPING_ALLOWANCE = 1.15
 _MOST_LIKENESS = 0.7
 
 
@@ -40,7 +40,7 @@ def batch_margin(means: Floats, span: float) -> float:
     between = _variance_of_mean(1 / len(means), span) - whole
     degrees = int(min(len(means) - 1, max(2, 1.5 / max(span, 1e-9))))
     error = math.sqrt(float(means.var()) * whole / between)
-    return _STOPPING_ALLOWANCE * _STUDENT_T[degrees - 1] * error
+    return _STUDENT_T[degrees - 1] * error
 
 
 def _variance_of_mean(length: float, span: float) -> float:
@@ -51,17 +51,19 @@ def _variance_of_mean(length: float, span: float) -> float:
 
 def batch_means(values: Floats, batches: int = BATCHES) -> Floats:
     count = min(batches, len(values))
-    edges = np.arange(count + 1) * len(values) // max(1, count)
+    size, longer = divmod(len(values), max(1, count))
+    edges = np.arange(count + 1) * size + np.minimum(np.arange(count + 1), longer)
     return np.asarray(np.diff(np.concatenate([[0.0], values.cumsum()])[edges]) / np.diff(edges))
 
 
 def mean_margin(values: Floats, span: float = 0.0, batches: int = BATCHES) -> float:
-    """Return the margin of the mean of values in order of time.
+    """Return the margin of the mean of values in order of time, in a window that may be short.
 
     A queue remembers for longer than a request lasts, which shows in neighbouring batches.
     """
     means = batch_means(values, batches)
-    return max(batch_margin(means, span), batch_margin(means, 0.0) * _memory(means))
+    margin = max(batch_margin(means, span), batch_margin(means, 0.0) * _memory(means))
+    return STOPPING_ALLOWANCE * margin
 
 
 def _memory(means: Floats) -> float:
@@ -74,25 +76,29 @@ def _memory(means: Floats) -> float:
     return math.sqrt((1 + likeness) / (1 - likeness))
 
 
-def share_margin(below: Floats, share: float, span: float = 0.0) -> float:
+def share_margin(below: Floats, share: float, span: float | None) -> float:
     """Return the margin of the share of samples below a value, which should be `share`."""
-    return max(mean_margin(below, span), 1.96 * math.sqrt(share * (1 - share) / len(below)))
+    margin = batch_margin(batch_means(below), 0.0) if span is None else mean_margin(below, span)
+    return max(margin, 1.96 * math.sqrt(share * (1 - share) / len(below)))
 
 
 def percentile_interval(
-    values: Floats, share: float, span: float = 0.0
+    values: Floats, share: float, span: float | None = None
 ) -> tuple[float, float] | None:
-    """Return a percentile's interval, or None if a tail's would run past the samples.
+    """Return a percentile's interval, or None if it would run past the samples that there are.
 
     This is Woodruff's method: an interval for the share below it, read back off the samples.
+    `span` is given for a window that the stopping rule chose, which may be a short one.
     """
     if len(values) < BATCHES:
         return None
     ordered, last = np.sort(values), len(values) - 1
     value = float(ordered[int(share * last)])
     margin = share_margin((values <= value).astype(np.float64), share, span)
-    if share + margin >= 1 and share != 0.5:
+    if share + margin >= 1 and (span is None or share != 0.5):
         return None
     low = float(ordered[max(0, math.floor((share - margin) * last))])
     high = float(ordered[min(last, math.ceil((share + margin) * last))])
+    if span is None:
+        return low, high
     return min(low, value * (1 - LEAST_MARGIN)), max(high, value * (1 + LEAST_MARGIN))

@@ -63,8 +63,8 @@ class StoppingRule:
     def _judge_users(self, rows: Rows, so_far: Window) -> tuple[Window, float, float]:
         """Return the best window so far, the length that it needs, and the most that it may get."""
         load, uniform = self.record.key.load, self.record.uniform
-        measured = Throughput(rows, so_far, load, uniform=uniform)
-        later = Throughput(rows, self._later_half(so_far), load, uniform=uniform)
+        measured = Throughput(rows, so_far, self.record)
+        later = Throughput(rows, self._later_half(so_far), self.record)
         if drifting := bool(drift(rows, so_far, load, uniform=uniform)):
             measured = later  # the first half becomes warm-up
             drifting = bool(drift(rows, later.window, load, uniform=uniform))
@@ -128,7 +128,7 @@ class StoppingRule:
     def _judge_rate(self, rows: Rows, so_far: Window, load: Rate) -> tuple[Window, float, float]:
         stretch = self._later_half(so_far) if drift(rows, so_far, load) else so_far
         window, is_nominal = self._nominal_window(rows, stretch, load)
-        measured = Throughput(rows, window, load)
+        measured = Throughput(rows, window, self.record)
         request_s, requests = measured.span * window.seconds, max(1, len(measured.begun))
         longest_s = min(
             max(

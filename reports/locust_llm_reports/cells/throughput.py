@@ -5,10 +5,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from locust_llm_core.runfolder.keys import Load, Rate
+from locust_llm_core.runfolder.keys import Rate
+from locust_llm_core.runfolder.records import CellRecord
 from locust_llm_reports.cells.intervals import (
     BATCHES,
     LEAST_MARGIN,
+    STOPPING_ALLOWANCE,
     mean_margin,
     rate_and_margin,
     rate_margin,
@@ -30,10 +32,10 @@ class Estimate(NamedTuple):
 
 
 class Throughput:
-    """The successful work of a window. `uniform` is that of the cell's record."""
+    """The successful work of a window."""
 
-    def __init__(self, rows: Rows, window: Window, load: Load, *, uniform: bool = False) -> None:
-        self.rows, self.window, self._load, self._uniform = rows, window, load, uniform
+    def __init__(self, rows: Rows, window: Window, record: CellRecord) -> None:
+        self.rows, self.window, self._record, self._load = rows, window, record, record.key.load
         self.begun = window.begun(rows)
 
     @cached_property
@@ -47,12 +49,14 @@ class Throughput:
         return float(lengths_ms.mean()) / 1e3 / self.window.seconds if len(lengths_ms) else 0.0
 
     def per_s(self, counted: Counted) -> Estimate:
-        if self._uniform and len(self.begun.succeeded):
+        if self._record.uniform and len(self.begun.succeeded):
             rate, margin = self._by_littles_law(counted)
         else:
             rate, margin = rate_and_margin(self.done, self.window, *self._phases(counted))
+            if self._record.self_timed:
+                margin *= STOPPING_ALLOWANCE
             margin = min(margin, self._margin_from_arrivals(counted, rate))
-        return Estimate(rate, max(margin, LEAST_MARGIN * rate))
+        return Estimate(rate, max(margin, LEAST_MARGIN * rate if self._record.self_timed else 0.0))
 
     def _phases(self, counted: Counted) -> list[Work]:
         done = self.done
@@ -89,4 +93,5 @@ class Throughput:
         if not isinstance(self._load, Rate) or len(begun) < BATCHES or (begun["turn"] > 1).any():
             return np.inf
         amounts = self._amounts(counted)
-        return abs(rate - level * float(amounts.mean())) + level * mean_margin(amounts)
+        gap = abs(rate - level * float(amounts.mean()))
+        return gap + max(level * mean_margin(amounts), LEAST_MARGIN * rate)
