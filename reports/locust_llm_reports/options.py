@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
@@ -24,6 +25,20 @@ def _parse_kubernetes_name(text: str, what: str) -> str:
             "digits and inner hyphens."
         )
     return text
+
+
+def _parse_xml_path(text: str, what: str) -> Path:
+    """Check the name, so that a slip cannot replace a run's file or a source."""
+    if not text.lower().endswith(".xml"):
+        raise InputError(f"{what}: {text!r:.80} must end in .xml, like gates.xml.")
+    return Path(text).expanduser()
+
+
+@dataclass(frozen=True, kw_only=True)
+class JunitOptions(Options):
+    """Apart from the advice's options, since a run does not save it."""
+
+    junit: Path | None = _advice(_parse_xml_path, "FILE", "write the gates there, as JUnit XML")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +76,7 @@ class AdviceOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportOptions(AdviceOptions):
+class ReportOptions(JunitOptions, AdviceOptions):
     deployment: str = _advice(
         _parse_kubernetes_name, "NAME", "the Deployment that autoscaling/ scales", default="vllm"
     )

@@ -8,21 +8,24 @@ from pathlib import Path
 from locust_llm_core.errors import InputError, did_you_mean
 from locust_llm_core.runfolder.records import RUN_FILE
 from locust_llm_reports.advice.comparison import Comparison, compare
-from locust_llm_reports.advice.regressions import RegressionGate, check_gate
+from locust_llm_reports.advice.regressions import check_gate
 from locust_llm_reports.advice.results import CurveResult, analyze
 from locust_llm_reports.content.document import Document, Report
+from locust_llm_reports.content.gates import Gate, check_gates, exit_code
 from locust_llm_reports.content.outline import outline
 from locust_llm_reports.content.wording import file_names
 from locust_llm_reports.formats import summaries
 from locust_llm_reports.formats.folder import write_document
+from locust_llm_reports.formats.junit import write_junit
 from locust_llm_reports.formats.manifests import to_manifests
+from locust_llm_reports.formats.short_summary import to_short_summary
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.sources.loading import load_sources
 from locust_llm_reports.sources.source import Source
 
 __all__ = ["Draft", "Report", "ReportOptions", "draft_report", "write_draft", "write_report"]
 
-_MAIN_FILES = ("summary.csv", "summary.json", "report.md", "report.html")
+_MAIN_FILES = ("summary.csv", "summary.json", "summary.md", "report.md", "report.html")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Draft:
     comparisons: list[Comparison]
     exit_code: int
     sources: Sequence[Source]
+    gates: list[Gate]
+    junit: Path | None
 
 
 def write_report(sources: Sequence[Path], out: Path | None, options: ReportOptions) -> Report:
@@ -60,8 +65,9 @@ def draft_report(loaded: Sequence[Source], options: ReportOptions) -> Draft:
         for file, text in to_manifests(result, options).items()
     }
     document = outline(loaded, results, comparisons, gate, manifests)
-    exit_code = _exit_code(loaded, results, gate)
-    return Draft(document, manifests, results, comparisons, exit_code, loaded)
+    gates = check_gates(loaded, results, gate)
+    code = exit_code(gates)
+    return Draft(document, manifests, results, comparisons, code, loaded, gates, options.junit)
 
 
 def write_draft(draft: Draft, folder: Path) -> Report:
@@ -70,9 +76,14 @@ def write_draft(draft: Draft, folder: Path) -> Report:
     notes = [note for source in draft.sources for note in source.notes]
     texts = draft.texts | {
         "summary.csv": summaries.to_csv(results),
-        "summary.json": summaries.to_json(results, draft.comparisons, document, notes, files),
+        "summary.json": summaries.to_json(
+            results, draft.comparisons, document, draft.gates, notes, files
+        ),
+        "summary.md": to_short_summary(document, draft.gates),
     }
     write_document(folder, document, texts)
+    if draft.junit:
+        write_junit(draft.junit, draft.gates)
     return Report(folder, document, draft.exit_code)
 
 
@@ -100,16 +111,3 @@ def _folder(sources: Sequence[Source], out: Path | None) -> Path:
         if foreign and not source.info and out.resolve().is_relative_to(source.path.resolve()):
             raise InputError(f"--out: the report would replace {foreign[0]}. Name another folder.")
     return out
-
-
-def _exit_code(
-    sources: Sequence[Source], results: Sequence[CurveResult], gate: RegressionGate | None
-) -> int:
-    """A gate means nothing on figures that cannot be trusted, so 3 comes before 1."""
-    working = {result.source for result in results if result.shape.kind != "no_data"}
-    invalid = any(cell.verdict == "invalid" for source in sources for cell in source.cells)
-    if invalid or len(working) < len(sources):
-        return 3
-    if gate and gate.regressions:
-        return 1
-    return int(any(result.misses_gate for result in results))

@@ -100,7 +100,8 @@ def _write_report(question: WriteReport) -> WrittenReport:
     from locust_llm_reports.formats.terminal import to_terminal
     from locust_llm_reports.report import write_report
 
-    report = write_report(list(map(Path, question.folders)), Path(question.out), ReportOptions())
+    options = ReportOptions.parse({"junit": question.junit})
+    report = write_report(list(map(Path, question.folders)), Path(question.out), options)
     return WrittenReport(to_terminal(report, question.screen), report.exit_code)
 
 

@@ -54,6 +54,7 @@ class WriteReport(msgspec.Struct, tag=True):
     folders: list[str]
     out: str
     screen: Screen
+    junit: str = ""
 
 
 class WrittenReport(msgspec.Struct, tag=True):

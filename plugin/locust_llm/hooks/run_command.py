@@ -105,9 +105,11 @@ class _Runs:
         self._running: Run | None = None
         self._folders: list[Path] = []
         self._dashboard: Dashboard | None = None
+        self._junit: Path | None = None
 
     def carry_out(self, planned: list[_Planned]) -> int:
         main = gevent.getcurrent()
+        self._junit = planned[0].options.junit
         if address := planned[0].options.prometheus:
             self._dashboard = Dashboard(*address)
 
@@ -195,7 +197,7 @@ class _Runs:
     def _report(self, folders: list[Path], out: Path) -> int:
         with contextlib.closing(AnalysisProcess()) as analysis:
             try:
-                return report(analysis, folders, out, self._terminal)
+                return report(analysis, folders, out, self._terminal, self._junit)
             except RunError as error:
                 print(f"error: {error}", file=sys.stderr)
                 return 3

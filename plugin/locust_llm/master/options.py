@@ -19,11 +19,13 @@ from locust_llm_core.units import (
     parse_seconds,
     split_values,
 )
-from locust_llm_reports.options import AdviceOptions
+from locust_llm_reports.options import AdviceOptions, JunitOptions
 
 MOST_USERS = 1_000_000
 DEFAULT_PROFILES = "classification,generation"
 DEFAULT_USERS = (1, 2, 4, 8, 16, 32, 64, 128)
+
+_NOT_SAVED = ("out", "junit", "prometheus")  # each is for one command, and not of the run
 
 _load = partial(option, group="the load")
 _workers = partial(option, group="more cores", may_change_on_resume=True)
@@ -122,7 +124,7 @@ class LoadOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(AdviceOptions, LoadOptions, ServerOptions):
+class RunOptions(JunitOptions, AdviceOptions, LoadOptions, ServerOptions):
     """What every front end can ask of a run."""
 
     duration: float | None = _load(
@@ -162,7 +164,7 @@ class RunOptions(AdviceOptions, LoadOptions, ServerOptions):
     @property
     def saved(self) -> dict[str, str]:
         """The texts for run.json, with whole paths, so that any folder can resume or report it."""
-        saved = {name: text for name, text in self.typed.items() if name != "out"}
+        saved = {name: text for name, text in self.typed.items() if name not in _NOT_SAVED}
         saved["hosts" if self.hosts else "host"] = ",".join(self.urls)
         if len(self.urls) > 1:
             saved.setdefault("replicas", str(len(self.urls)))

@@ -193,7 +193,8 @@ class Run:
 
     def _report(self, recorder: Recorder) -> None:
         try:
-            exit_code = report(self._analysis, [recorder.folder], recorder.folder, self._output)
+            folder, junit = recorder.folder, self.spec.options.junit
+            exit_code = report(self._analysis, [folder], folder, self._output, junit)
         except RunError as error:
             again = shlex.join(["locust-llm", "report", str(recorder.folder)])
             self.error = f"{self.error} No report was written: {error} Then run: {again}".strip()
@@ -202,9 +203,15 @@ class Run:
             self.exit_code = self.exit_code or exit_code
 
 
-def report(analysis: AnalysisLink, folders: Sequence[Path], out: Path, output: OutputLink) -> int:
+def report(
+    analysis: AnalysisLink,
+    folders: Sequence[Path],
+    out: Path,
+    output: OutputLink,
+    junit: Path | None = None,
+) -> int:
     """Write and print a report, and return its exit code."""
-    question = WriteReport(list(map(str, folders)), str(out), output.screen)
+    question = WriteReport(list(map(str, folders)), str(out), output.screen, str(junit or ""))
     written = analysis.ask(question, WrittenReport)
     output.say(written.text)
     return written.exit_code

@@ -23,18 +23,18 @@ _NUMBERED = re.compile(r"^(\d+)([.)])(?=\s|$)")
 
 
 def to_markdown(document: Document) -> str:
-    parts = [f"# {_text(document.title)}"]
-    parts += [f"> **{_text(caution)}**" for caution in document.cautions]
+    parts = [f"# {escaped(document.title)}"]
+    parts += [f"> **{escaped(caution)}**" for caution in document.cautions]
     parts += _first_screen(document.first_screen)
     for section in document.sections:
-        parts.append(f"## {_text(section.title)}")
+        parts.append(f"## {escaped(section.title)}")
         parts += [part for block in section.blocks for part in _block(block)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _first_screen(first: FirstScreen) -> Iterator[str]:
     for answer in first.decisions:
-        yield f"{_text(answer.subject)}: **{_text(answer.headline)}**"
+        yield f"{escaped(answer.subject)}: **{escaped(answer.headline)}**"
         yield _bullets(answer.leading_sentences)
     for block in (first.table, first.chart):
         yield from _block(block) if block else ()
@@ -43,42 +43,42 @@ def _first_screen(first: FirstScreen) -> Iterator[str]:
         yield _bullets([f"{doubt.heading}: {doubt.explanation}" for doubt in first.doubts])
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     text = one_line(text).strip().replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return text if text == "-" else _NUMBERED.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", text))
 
 
 def _bullets(sentences: list[str]) -> str:
-    return "\n".join(f"- {_text(sentence)}" for sentence in sentences)
+    return "\n".join(f"- {escaped(sentence)}" for sentence in sentences)
 
 
 def _block(block: Block) -> Iterator[str]:
     match block:
         case Answer():
-            yield f"### {_text(block.subject)}"
-            yield f"**{_text(block.headline)}**"
+            yield f"### {escaped(block.subject)}"
+            yield f"**{escaped(block.headline)}**"
             yield _bullets(block.sentences)
             yield from _block(block.chart) if block.chart else ()
         case Chart():
-            yield f"![{_text(block.title)}]({block.path})"
-            yield _text(block.caption)
+            yield f"![{escaped(block.title)}]({block.path})"
+            yield escaped(block.caption)
         case ReportTable():
-            yield f"### {_text(block.title)}"
+            yield f"### {escaped(block.title)}"
             yield "\n".join(f"| {' | '.join(row)} |" for row in _table_rows(block))
-            yield _text(block.note)
+            yield escaped(block.note)
         case Notes():
-            yield f"### {_text(block.title)}"
+            yield f"### {escaped(block.title)}"
             yield _bullets(block.sentences)
         case Command():
             yield f"{block.title}:"
             yield f"    {one_line(block.text)}"
         case File():
-            yield f"[{_text(block.name)}]({quote(block.name)})"
+            yield f"[{escaped(block.name)}]({quote(block.name)})"
 
 
 def _table_rows(table: ReportTable) -> Iterator[list[str]]:
-    yield [_text(column.heading) for column in table.columns]
+    yield [escaped(column.heading) for column in table.columns]
     yield ["--:" if column.numeric else ":--" for column in table.columns]
     for index, row in enumerate(table.rows):
-        first, *rest = map(_text, row)
+        first, *rest = map(escaped, row)
         yield [f"**{first}** (cap)" if index == table.marked_row else first, *rest]

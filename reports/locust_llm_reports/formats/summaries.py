@@ -13,6 +13,7 @@ from locust_llm_reports.advice.comparison import Comparison
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content.document import Answer, Document
+from locust_llm_reports.content.gates import Gate
 
 COLUMNS = (
     *("label", "profile", "users", "rate", "input_tokens", "output_tokens"),
@@ -62,12 +63,14 @@ def to_json(
     results: Sequence[CurveResult],
     comparisons: Sequence[Comparison],
     document: Document,
+    gates: Sequence[Gate],
     notes: Sequence[str],
     files: Sequence[str],
 ) -> str:
     blocks = (block for section in document.sections for block in section.blocks)
     summary = {
         "answers": [_answer(block) for block in blocks if isinstance(block, Answer)],
+        "gates": list(map(asdict, gates)),
         "notes": [*document.cautions, *notes],
         "curves": [_curve(result) for result in results],
         "comparisons": [_comparison(comparison) for comparison in comparisons],

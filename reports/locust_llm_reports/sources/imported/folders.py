@@ -12,7 +12,15 @@ from locust_llm_reports.sources.imported.files import JSON_SUFFIXES, FileReader
 from locust_llm_reports.sources.imported.rows import NotResultsError, Results, some_of
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".md")
-_REPORT_FILES = ("report.html", "report.md", "summary.csv", "summary.json", "plots", "autoscaling")
+_REPORT_FILES = (
+    "report.html",
+    "report.md",
+    "summary.csv",
+    "summary.json",
+    "summary.md",
+    "plots",
+    "autoscaling",
+)
 # `vllm bench sweep` writes a folder for each combination, whose summary repeats its runs.
 _COMBINATION = re.compile(r"(SERVE|BENCH|WL)-.*")
 _SWEEP_RUN = re.compile(r"run=\d+\.json")
