@@ -1,0 +1,20 @@
+import shlex
+
+import pytest
+
+from locust_llm.cli.main import COMMANDS, build_parser
+
+ACTIONS = ("list", "show", "check", "new", "from", "schema")
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS, *(f"profile {name}" for name in ACTIONS)])
+def test_help_ends_with_examples_that_the_command_accepts(command, capsys):
+    words = command.split()
+    with pytest.raises(SystemExit):
+        build_parser("".join(words[:1])).parse_args([*words, "--help"])
+    examples = capsys.readouterr().out.partition("\nexample:\n")[2].splitlines()
+    assert examples, f"give cli/{command}.py an EXAMPLE"
+    for example in examples:
+        program, *arguments = shlex.split(example.partition(" > ")[0])
+        assert [program, *arguments[: len(words)]] == ["locust-llm", *words]
+        build_parser(arguments[0]).parse_args(arguments)
