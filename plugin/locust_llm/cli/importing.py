@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import warnings
 from collections.abc import Iterator
 
 
@@ -15,7 +16,8 @@ def locust_imported() -> Iterator[None]:
     search = metadata.entry_points
     metadata.entry_points = search().select
     try:
-        import locust  # noqa: F401
+        with warnings.catch_warnings(record=True):  # Locust's, about its own dependencies
+            import locust  # noqa: F401
     finally:
         metadata.entry_points = search
     yield
