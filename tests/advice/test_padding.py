@@ -4,7 +4,7 @@ import shlex
 import pytest
 from processes import locust_llm
 
-from locust_llm.server.launch.launcher import variants
+from locust_llm.server.launch.variants import variants
 from locust_llm_core.model.accelerator import Accelerator
 from locust_llm_core.model.buckets import token_buckets
 from locust_llm_core.model.roofline import parse_hardware

@@ -8,6 +8,7 @@ from locust_llm_core.units import parse_count
 
 GAP_VARIABLE = "VLLM_TPU_BUCKET_PADDING_GAP"
 SMALLEST_BUCKET = 16
+_FEWEST_REQUESTS = 8
 
 
 def parse_gap(text: str, what: str) -> int:
@@ -29,3 +30,8 @@ def token_buckets(budget: int, gap: int) -> list[int]:
 
 def padded(tokens: int, buckets: Sequence[int]) -> int:
     return buckets[bisect_left(buckets, tokens)]
+
+
+def padded_requests(requests: int) -> int:
+    """A step's requests are padded too, to a power of two."""
+    return max(_FEWEST_REQUESTS, 1 << (requests - 1).bit_length())

@@ -90,7 +90,7 @@ class Replay:
         self._began_at = server.now
         self._arrivals: Iterator[Arrival] = iter(())
         self._next_arrival: Arrival | None = None
-        self._max_in_flight = math.inf
+        self._max_in_flight = self._conversations_left = math.inf
         self._ramp: Ramp | None = None
         self._pilot: Played | None = None
         self._pilot_failed = False
@@ -107,6 +107,12 @@ class Replay:
     def start_users(self, ramp: Ramp) -> None:
         self._ramp, self._look_at = ramp, self.now
         self._send(_Speaker(returns=True))
+
+    def start_together(self, users: int, conversations: int) -> None:
+        """Start all users now, and end after this many conversations, as a benchmark does."""
+        self._conversations_left, self.ramped_at = conversations, self.now
+        for _ in range(users):
+            heapq.heappush(self._due, (self.now, next(self._order), _Speaker(returns=True)))
 
     def start_steady(self, firsts: Sequence[Arrival]) -> None:
         """Start a user with each of these first requests."""
@@ -180,6 +186,9 @@ class Replay:
 
     def _send(self, speaker: _Speaker, arrival: Arrival | None = None) -> None:
         if speaker.conversation is None:
+            if not self._conversations_left:
+                return
+            self._conversations_left -= 1
             speaker.conversation = self._draw(arrival or speaker.first)
             speaker.number, speaker.first = self._chance.getrandbits(48), None
             speaker.turn = speaker.known_tokens = 0
@@ -187,7 +196,7 @@ class Replay:
         new_tokens, output_tokens = turn_lengths(conversation.turns[speaker.turn])
         prompt = speaker.known_tokens + new_tokens
         job = Job(prompt, output_tokens, arrived_at=self.now)
-        if conversation.part.prefix_tokens or len(conversation.turns) > 1:
+        if (conversation.cacheable_tokens or 0) >= BLOCK_TOKENS or len(conversation.turns) > 1:
             job.block_hashes = _block_hashes(conversation, speaker.number, prompt)
         cacheable = speaker.known_tokens or conversation.cacheable_tokens or 0
         played = Played(job, conversation, speaker.turn + 1, cacheable)

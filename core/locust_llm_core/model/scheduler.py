@@ -2,7 +2,7 @@
 
 Running requests go first, then waiting ones in order of arrival, while the token budget, the
 sequence limit and the KV cache allow. When the cache runs out, the newest request is put back in
-the queue and later computed again from its start.
+the queue, and later computes again what the prefix cache has lost of it.
 """
 
 from collections import deque
@@ -16,7 +16,12 @@ from locust_llm_core.model.server import Job
 class Limits:
     max_num_seqs: int
     max_num_batched_tokens: int
-    kv_cache_tokens: int  # at least the longest request's prompt and output
+    kv_cache_tokens: int  # at least the longest request's prompt and output, in whole blocks
+    block_tokens: int = 1  # a request takes its room in blocks of this size
+    prefix_caching: bool = True
+
+    def room_for(self, tokens: int) -> int:
+        return tokens + -tokens % self.block_tokens
 
 
 @dataclass(slots=True)
@@ -29,6 +34,7 @@ class Step:
     finished: list[Job] = field(default_factory=list)
     generated: int = 0
     preemptions: int = 0
+    kv_tokens: int = 0  # in use while it runs
 
 
 class Scheduler:
@@ -37,9 +43,12 @@ class Scheduler:
         self.waiting: deque[Job] = deque()
         self.running: list[Job] = []
         self.kv_tokens = 0
-        self._cache = PrefixCache(limits.kv_cache_tokens)
+        self._cache = PrefixCache(limits.kv_cache_tokens, limits.block_tokens)
+        # Of each preempted job: what it had computed, and the room taken when all that is lost.
+        self._preempted: dict[Job, tuple[int, int]] = {}
 
     def abort(self, job: Job) -> None:
+        self._preempted.pop(job, None)
         if job.held:
             self._release(job)
         elif job in self.waiting:
@@ -48,12 +57,28 @@ class Scheduler:
     def step(self) -> Step:
         """Choose the next batch, and leave every request as it is once that batch has run."""
         step, limits = Step(), self.limits
+        budget, block, decodes = limits.max_num_batched_tokens, limits.block_tokens, step.decodes
+        tokens = plain = 0
         for job in self.running:  # preemption shortens the list from its end
-            if step.tokens == limits.max_num_batched_tokens:
+            if tokens == budget:
                 break
-            if job.computed == job.held and not self._grow(job, step):
+            if (held := job.held) != job.computed:
+                step.tokens = tokens
+                self._advance(job, step)
+                tokens = step.tokens
+                continue
+            # A plain decode. This runs for most generated tokens, so it makes no call.
+            if not held % block and not self._grow(job, step):
                 break
-            self._advance(job, step)
+            job.held = job.computed = held = held + 1
+            job.generated += 1
+            decodes.append(held)
+            tokens += 1
+            plain += 1
+            if job.generated == job.max_tokens:
+                step.finished.append(job)
+        step.tokens = tokens
+        step.generated += plain
         while (
             self.waiting
             and not step.preemptions
@@ -62,6 +87,7 @@ class Scheduler:
             and self._admit(self.waiting[0], step)
         ):
             self._advance(self.waiting.popleft(), step)
+        step.kv_tokens = self.kv_tokens
         for job in step.finished:
             self._release(job)
         return step
@@ -72,40 +98,61 @@ class Scheduler:
             return 0
         if len(step.decodes) < len(self.running):
             return 0
-        room = (self.limits.kv_cache_tokens - self.kv_tokens) // len(self.running)
-        return min(room, min([job.max_tokens - job.generated for job in self.running]) - 1)
+        steps = min([job.max_tokens - job.generated for job in self.running]) - 1
+        block = self.limits.block_tokens
+        blocks_each, spare_blocks = divmod(self._free_tokens // block, len(self.running))
+        if steps <= blocks_each * block:
+            return steps
+        unused = sorted([-job.held % block for job in self.running])
+        return min(steps, blocks_each * block + unused[spare_blocks])
 
     def decode_ahead(self, steps: int) -> None:
         """Take up to `repeats_of` steps at once."""
+        block, new_blocks = self.limits.block_tokens, 0
         for job in self.running:
+            new_blocks += ((job.held - 1) % block + steps) // block
             job.generated += steps
-            job.held += steps
-            job.computed += steps
-        self.kv_tokens += steps * len(self.running)
+            job.held = job.computed = job.held + steps
+        self._take(new_blocks * block)
+
+    @property
+    def _free_tokens(self) -> int:
+        return self.limits.kv_cache_tokens - self.kv_tokens
+
+    def _take(self, tokens: int) -> None:
+        self.kv_tokens += tokens
+        self._cache.taken_tokens += tokens
 
     def _grow(self, job: Job, step: Step) -> bool:
-        if self.kv_tokens == self.limits.kv_cache_tokens:
+        """Give the job another block. Return False if it had to give way itself."""
+        while self._free_tokens < self.limits.block_tokens:
             newest = self.running[-1]
             self._release(newest)
+            self._preempted[newest] = newest.computed, self._cache.taken_tokens + self._free_tokens
             self.waiting.appendleft(newest)
             step.preemptions += 1
             if newest is job:
                 return False
-        job.held += 1
-        self.kv_tokens += 1
+        self._take(self.limits.block_tokens)
         return True
 
     def _admit(self, job: Job, step: Step) -> bool:
-        needed = job.prompt_tokens + job.generated
-        if self.kv_tokens + needed > self.limits.kv_cache_tokens:
+        limits, cache, tokens = self.limits, self._cache, job.prompt_tokens + job.generated
+        if not limits.prefix_caching:
+            job.block_hashes = ()
+        cached, shared = cache.find(job.block_hashes)
+        if (room := limits.room_for(tokens) - shared) > self._free_tokens:
             return False
-        job.held, job.computed = needed, 0
-        self.kv_tokens += needed
+        computed, lost_at = self._preempted.pop(job, (0, 0))
+        if limits.prefix_caching:
+            kept = min(computed, lost_at - cache.taken_tokens)
+            cached = max(cached, kept - kept % cache.block_tokens)
+        job.held, job.computed = tokens, cached
+        cache.hold(job.block_hashes)
+        self._take(room)
         self.running.append(job)
         if job.cached_tokens is None:
-            job.computed = self._cache.cached_tokens(job.block_hashes)
-            job.cached_tokens = job.computed
-            self._cache.add(job.block_hashes)
+            job.cached_tokens = cached
             step.admitted.append(job)
         return True
 
@@ -128,5 +175,7 @@ class Scheduler:
 
     def _release(self, job: Job) -> None:
         self.running.remove(job)
-        self.kv_tokens -= job.held
+        self.kv_tokens -= self.limits.room_for(job.held)
+        if job.block_hashes:
+            self.kv_tokens += self._cache.release(job.block_hashes, self._free_tokens)
         job.held = 0
