@@ -7,6 +7,8 @@ from collections.abc import Iterable
 class InputError(ValueError):
     """Bad input or a failed preflight. The message names the file, field or flag, and the fix."""
 
+    exit_code = 2
+
 
 class RunError(Exception):
     """The run cannot go on, though it can be resumed."""

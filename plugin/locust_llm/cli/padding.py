@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from locust_llm.cli.simulate import add_server_arguments, read_server_arguments
+from locust_llm.cli.modelled_server import (
+    ModelledServer,
+    add_server_arguments,
+    read_server_arguments,
+)
 from locust_llm_core.errors import InputError
-from locust_llm_core.model.accelerator import Accelerator
 from locust_llm_core.model.buckets import GAP_VARIABLE, parse_gap
-from locust_llm_core.model.scheduler import Limits
 from locust_llm_core.model.transformer import find_model
 from locust_llm_core.units import parse_count
 from locust_llm_reports.advice.padding import (
@@ -64,28 +66,25 @@ def main(arguments: argparse.Namespace) -> int:
         length_flags = []
         samples = [_sample(source) for source in arguments.profile]
         loads = [_Load(name, level, lengths) for name, lengths in samples for level in levels]
-    accelerator, limits = read_server_arguments(arguments, gap=0)
-    if not accelerator.hardware.is_tpu:
-        raise InputError(
-            f"--hardware: {accelerator.hardware.name} is no TPU, and only a TPU has "
-            f"{GAP_VARIABLE}. Name one, like v6e-2x2."
-        )
-    replays = [replay(load.lengths, load.users, limits, accelerator) for load in loads]
+    modelled = read_server_arguments(arguments, gap=None)
+    _check_is_tpu(modelled)
+    steps, limits = modelled.steps, modelled.limits
+    replays = [replay(load.lengths, load.users, limits, steps) for load in loads]
 
     print(
-        f"An estimate, not a measurement: {accelerator.model.name} on {accelerator.hardware.name}, "
+        f"An estimate, not a measurement: {modelled.description}, "
         f"with up to {limits.max_num_batched_tokens:,} tokens a step."
     )
     for profile in dict.fromkeys(load.profile for load in loads):
         own = [pair for pair in zip(loads, replays, strict=True) if pair[0].profile == profile]
         print(f"\n{profile}, the mean over {_listed([load.users for load, _ in own])} users")
-        _print_table([estimate([r for _, r in own], gap, limits, accelerator) for gap in gaps])
-    estimates = [estimate(replays, gap, limits, accelerator) for gap in gaps]
+        _print_table([estimate([r for _, r in own], gap, limits, steps) for gap in gaps])
+    estimates = [estimate(replays, gap, limits, steps) for gap in gaps]
     best = recommend(estimates)
     print(f"\n{_advice(best, estimates[0])}")
 
     rival = best.gap or min(estimates[1:] or estimates, key=lambda e: e.padding_share).gap
-    server = _server_command(arguments.model, accelerator, limits)
+    server = _server_command(arguments.model, modelled)
     command = ["locust-llm", "run", "--launch", server]
     command += ["--vary", f"{GAP_VARIABLE}={_listed([0, rival])}"]
     command += [
@@ -96,10 +95,21 @@ def main(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _server_command(model: str | None, accelerator: Accelerator, limits: Limits) -> str:
-    model = model or accelerator.model.name
+def _check_is_tpu(modelled: ModelledServer) -> None:
+    if modelled.twin:
+        modelled.twin.check_is_tpu("Padding")
+    elif modelled.hardware and not modelled.hardware.is_tpu:
+        raise InputError(
+            f"--hardware: {modelled.hardware.name} is no TPU, and only a TPU has "
+            f"{GAP_VARIABLE}. Name one, like v6e-2x2."
+        )
+
+
+def _server_command(model: str | None, modelled: ModelledServer) -> str:
+    model, limits = model or modelled.model_name, modelled.limits
     words = ["vllm", "serve", _HUB_NAMES.get(model, model.removesuffix("/config.json"))]
-    words += ["--tensor-parallel-size", str(accelerator.hardware.devices)]
+    if modelled.hardware:
+        words += ["--tensor-parallel-size", str(modelled.hardware.devices)]
     words += ["--max-num-seqs", str(limits.max_num_seqs)]
     words += ["--max-num-batched-tokens", str(limits.max_num_batched_tokens)]
     # A model's whole context may not fit in the KV cache, and vLLM then refuses to start.
@@ -167,11 +177,12 @@ def _loads_of_run(
     options = run.info.options
     replicas = parse_count(options.get("replicas") or 1, "run.json: replicas")
     arguments.profile = [name for name in str(options.get("profile") or "").split(",") if name]
-    arguments.hardware = arguments.hardware or options.get("hardware")
-    with contextlib.suppress(InputError):  # the first line printed names the model assumed
-        served = options.get("model_config") or run.info.server.model
-        find_model(served)
-        arguments.model = arguments.model or served
+    if not arguments.twin:
+        arguments.hardware = arguments.hardware or options.get("hardware")
+        with contextlib.suppress(InputError):  # the first line printed names the model assumed
+            served = options.get("model_config") or run.info.server.model
+            find_model(served)
+            arguments.model = arguments.model or served
     loads = []
     for record in run.info.finished_cells:
         rows, window = Rows.of(run.requests).of_attempt(record), window_of(record)

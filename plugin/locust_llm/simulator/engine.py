@@ -6,15 +6,15 @@ lateness delays a reply's delivery but never slows the modelled server. It is co
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from locust_llm.simulator.metrics_page import MetricsPage
-from locust_llm_core.model.accelerator import Accelerator
 from locust_llm_core.model.buckets import padded
+from locust_llm_core.model.intake import Intake
 from locust_llm_core.model.scheduler import Scheduler, Step
 from locust_llm_core.model.server import Job
+from locust_llm_core.model.step_times import StepModel
 
 # Past this rate, frames carry several tokens. A reply's first and last are never held back.
 _FRAMES_PER_S, _SCALED_FRAMES_PER_S = 8000, 2000
@@ -35,38 +35,38 @@ class Engine:
     def __init__(
         self,
         scheduler: Scheduler,
-        accelerator: Accelerator,
+        intake: Intake,
+        steps: StepModel,
         metrics: MetricsPage,
         time_scale: float,
         compile_s: float,
     ) -> None:
-        self._scheduler, self._accelerator, self._metrics = scheduler, accelerator, metrics
+        self._scheduler, self._steps, self._metrics = scheduler, steps, metrics
+        self._intake = intake  # holds the arrivals that the modelled clock has yet to reach
         self._time_scale = time_scale
         self._frames_per_s = _SCALED_FRAMES_PER_S if time_scale > 1 else _FRAMES_PER_S
-        self._compile_s = dict.fromkeys(accelerator.buckets, compile_s)
+        self._compile_s = dict.fromkeys(steps.buckets, compile_s)
         self._loop = asyncio.get_running_loop()
         self._replies: dict[Job, _Reply] = {}
-        self._arrivals: deque[Job] = deque()  # that the modelled clock has yet to reach
         self._step: Step | None = None  # in progress until _clock
         self._clock = self._flushed_at = self._sent_at = self._judged_at = self._loop.time()
-        self._late_s = self._modelled_s = 0.0
+        self._step_began_at = self._late_s = self._modelled_s = 0.0
         metrics.running.set_function(self._count_running)
-        metrics.waiting.set_function(lambda: len(scheduler.waiting) + len(self._arrivals))
+        metrics.waiting.set_function(lambda: len(scheduler.waiting) + len(intake.coming))
         metrics.kv_usage.set_function(
             lambda: scheduler.kv_tokens / scheduler.limits.kv_cache_tokens
         )
 
     def submit(self, job: Job, send: Callable[[int], None]) -> None:
         self._replies[job] = _Reply(send, self._loop.time())
-        self._arrivals.append(job)
+        self._intake.add(job, self._replies[job].arrived_at)
         if self._step is None:
             self._begin_step()
             self._loop.call_at(self._clock, self._catch_up)
 
     def abort(self, job: Job) -> None:
         if self._replies.pop(job, None):
-            if job in self._arrivals:
-                self._arrivals.remove(job)
+            self._intake.remove(job)
             self._scheduler.abort(job)
 
     def _count_running(self) -> int:
@@ -96,22 +96,23 @@ class Engine:
             self._replies[job].send(job.generated)
 
     def _begin_step(self) -> None:
-        scheduler, arrivals = self._scheduler, self._arrivals
+        scheduler, intake = self._scheduler, self._intake
         if not (scheduler.running or scheduler.waiting):
-            if not arrivals:
+            if not intake.coming:
                 self._step = None
                 return
-            self._clock = max(self._clock, self._replies[arrivals[0]].arrived_at)
-        while arrivals and self._replies[arrivals[0]].arrived_at <= self._clock:
-            scheduler.waiting.append(arrivals.popleft())
+            self._clock = max(self._clock, intake.next_at)
+        intake.hand_over(scheduler, self._clock, self._step_began_at)
+        self._step_began_at = self._clock
         self._step = step = scheduler.step()
         for job in step.admitted:
             self._replies[job].scheduled_at = self._clock
             if job.block_hashes:
                 self._metrics.cache_queries.inc(job.prompt_tokens)
                 self._metrics.cache_hits.inc(job.cached_tokens or 0)
-        stall_s = self._compile_s.pop(padded(step.tokens, self._accelerator.buckets), 0.0)
-        self._clock += (self._accelerator.step_seconds(step) + stall_s) / self._time_scale
+        buckets = self._steps.buckets
+        stall_s = self._compile_s.pop(padded(step.tokens, buckets), 0.0) if buckets else 0.0
+        self._clock += (self._steps.step_seconds(step) + stall_s) / self._time_scale
 
     def _end_step(self, step: Step) -> None:
         metrics = self._metrics

@@ -16,8 +16,9 @@ from locust_llm.simulator.api import Api
 from locust_llm.simulator.engine import Engine
 from locust_llm.simulator.metrics_page import MetricsPage
 from locust_llm_core.errors import InputError
-from locust_llm_core.model.accelerator import Accelerator
+from locust_llm_core.model.intake import Intake
 from locust_llm_core.model.scheduler import Limits, Scheduler
+from locust_llm_core.model.step_times import StepModel
 
 _BACKLOG = 4096
 
@@ -25,7 +26,9 @@ _BACKLOG = 4096
 @dataclass(frozen=True)
 class SimulatorSettings:
     model_name: str
-    accelerator: Accelerator
+    description: str
+    steps: StepModel
+    intake: Intake
     limits: Limits
     max_model_len: int
     time_scale: float
@@ -67,7 +70,7 @@ async def _serve(settings: SimulatorSettings, listener: socket.socket) -> None:
     scale = settings.time_scale
     scheduler = Scheduler(settings.limits)
     api = Api(
-        Engine(scheduler, settings.accelerator, metrics, scale, settings.compile_s),
+        Engine(scheduler, settings.intake, settings.steps, metrics, scale, settings.compile_s),
         metrics,
         settings.model_name,
         settings.max_model_len,
@@ -86,9 +89,8 @@ async def _serve(settings: SimulatorSettings, listener: socket.socket) -> None:
     host, port = listener.getsockname()[:2]
     print(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}", flush=True)
     logging.info(
-        "Simulating %s on %s at %gx real speed, with a KV cache of %s tokens.",
-        settings.accelerator.model.name,
-        settings.accelerator.hardware.name,
+        "Simulating %s at %gx real speed, with a KV cache of %s tokens.",
+        settings.description,
         scale,
         f"{settings.limits.kv_cache_tokens:,}",
     )

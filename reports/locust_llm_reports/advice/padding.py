@@ -12,11 +12,11 @@ from statistics import fmean
 from typing import NamedTuple
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.model.accelerator import Accelerator
 from locust_llm_core.model.batching_server import BatchingServer
 from locust_llm_core.model.buckets import padded, token_buckets
 from locust_llm_core.model.replay import Replay
 from locust_llm_core.model.scheduler import Limits, Step
+from locust_llm_core.model.step_times import StepModel
 from locust_llm_core.workload.arrivals import Arrival
 from locust_llm_core.workload.conversations import Conversation, Turn
 from locust_llm_core.workload.pacing import Ramp
@@ -50,7 +50,7 @@ class Estimate:
 
 
 def replay(
-    lengths: Sequence[Lengths], users: int, limits: Limits, accelerator: Accelerator
+    lengths: Sequence[Lengths], users: int, limits: Limits, accelerator: StepModel
 ) -> StepCounts:
     """Count the steps of a closed loop, after its first round of requests."""
     if (longest := max(map(sum, lengths))) > limits.kv_cache_tokens:
@@ -78,7 +78,7 @@ def replay(
 
 
 def estimate(
-    replays: Sequence[StepCounts], gap: int, limits: Limits, accelerator: Accelerator
+    replays: Sequence[StepCounts], gap: int, limits: Limits, accelerator: StepModel
 ) -> Estimate:
     """Return what this gap would cost, as a mean over the replays."""
     buckets = token_buckets(limits.max_num_batched_tokens, gap)
