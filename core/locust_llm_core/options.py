@@ -5,7 +5,9 @@ A value arrives as text from every front end, and is parsed in one place: `Optio
 
 import argparse
 import dataclasses
+import functools
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -25,6 +27,7 @@ class Option:
     group: str = ""  # its heading in --help
     short_flag: str = ""
     joined_by: str = ""  # makes it repeatable; repeats become one text
+    several: str = ""  # how to give several values, for one who repeats a flag that is not
     form_label: str = ""  # puts it in the web form, where no file or secret may be
     is_path: bool = False  # saved whole, so that a run can be resumed from any folder
     may_change_on_resume: bool = False
@@ -121,12 +124,10 @@ def add_flag(parser: Any, flags: Sequence[str], declared: Option, **more: Any) -
     )
 
 
-class _Collect(argparse.Action):
-    """Keeps a flag's text. Repeats join into one, the only form that Locust's web form carries."""
+class KeepLast(argparse.Action):
+    """Keeps the last value of a flag, as argparse does, but says so when that drops another."""
 
-    def __init__(self, declared: Option, **arguments: Any) -> None:
-        super().__init__(**arguments)
-        self._declared = declared
+    several = ""
 
     def __call__(
         self,
@@ -135,7 +136,37 @@ class _Collect(argparse.Action):
         values: str | Sequence[Any] | None,
         option_string: str | None = None,
     ) -> None:
-        earlier = getattr(namespace, self.dest, "")
-        if earlier and self._declared.joined_by:
-            values = f"{earlier}{self._declared.joined_by}{values}"
+        earlier = getattr(namespace, self.dest, self.default)
+        if self.option_strings and earlier not in (self.default, values):
+            name, several = self.option_strings[0], self.several
+            if not several and str(self.metavar).endswith(",..."):  # numbers, and so no secret
+                several = f"For several, join them with commas: {name} {earlier},{values}"
+            several = several or "It takes one value: for another, run the command again."
+            _warn_once(f"{name} is given more than once, and only the last counts. {several}")
         setattr(namespace, self.dest, values)
+
+
+@functools.cache
+def _warn_once(sentence: str) -> None:
+    """Locust parses its command line more than once."""
+    print(f"warning: {sentence}", file=sys.stderr)
+
+
+class _Collect(KeepLast):
+    """Keeps a flag's text. Repeats join into one, the only form that Locust's web form carries."""
+
+    def __init__(self, declared: Option, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._joined_by, self.several = declared.joined_by, declared.several
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: str | Sequence[Any] | None,
+        option_string: str | None = None,
+    ) -> None:
+        if self._joined_by and (earlier := getattr(namespace, self.dest, "")):
+            setattr(namespace, self.dest, f"{earlier}{self._joined_by}{values}")
+        else:
+            super().__call__(parser, namespace, values, option_string)

@@ -52,6 +52,7 @@ class AdviceOptions(Options):
         "exit 1 if no level meets them",
         group="advice",
         form_label="Latency limits",
+        several="For several limits, join them with commas: 'ttft_p95<1.2s,e2e_p99<30s'.",
     )
     target_rate: float | None = _advice(
         parse_positive, "R", "requests per second to size the fleet for"

@@ -7,6 +7,7 @@ import os
 import sys
 
 from locust_llm_core.errors import InputError
+from locust_llm_core.options import KeepLast
 from locust_llm_core.version import VERSION
 
 _EXAMPLE = "locust-llm run --host http://localhost:8000 --profile generation --users auto"
@@ -45,6 +46,7 @@ def build_parser(named: str) -> argparse.ArgumentParser:
     for name, purpose in COMMANDS.items():
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         if name == named:
+            command.register("action", None, KeepLast)
             module = importlib.import_module(f"locust_llm.cli.{name}")
             module.add_arguments(command)
             _Parser.examples = getattr(module, "EXAMPLE", "")

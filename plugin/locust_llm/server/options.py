@@ -89,7 +89,12 @@ def _parse_transport(text: str, what: str) -> str:
 @dataclass(frozen=True, kw_only=True)
 class ServerOptions(Options):
     host: str = _server(
-        _parse_hosts, "URL", "the server, like http://localhost:8000", unset="", short_flag="-H"
+        _parse_hosts,
+        "URL",
+        "the server, like http://localhost:8000",
+        unset="",
+        short_flag="-H",
+        several="To share the load, give --hosts URL,URL.",
     )
     hosts: str = _server(
         _parse_hosts, "URL,URL", "several replicas, which share the load", unset="", joined_by=","
