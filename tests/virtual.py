@@ -10,7 +10,7 @@ from locust_llm.client.target import Target
 from locust_llm.master.options import RunCommandOptions
 from locust_llm.master.plan import UserClass, plan_curves
 from locust_llm.master.recorder import Recorder
-from locust_llm.master.resume import carry_on, resumed_options
+from locust_llm.master.resume import carry_on, resumed_curves, resumed_options
 from locust_llm.master.runner import CellRunner
 from locust_llm.master.sweep import Sweep
 from locust_llm.worker.protocol import SLOT_S, SetWorkload, WorkerReport
@@ -177,12 +177,13 @@ class VirtualRun:
             options = RunCommandOptions.parse(
                 {"host": TARGET.host, "profile": "generation"} | given
             )
-        curves = plan_curves(options, [UserClass("User")])
+        users = [UserClass("User")]
+        curves = resumed_curves(options, users, earlier) if earlier else plan_curves(options, users)
         info = RunInfo(
             label=options.label or TARGET.model,
             seed=options.seed,
             options=options.saved,
-            profiles=[curve.workload.describe() for curve in curves],
+            profiles=list({c.key[:3]: c.workload.describe() for c in curves}.values()),
             server=ServerRecord(host=options.host, model=TARGET.model),
         )
         workers = VirtualWorkers(server, at_each_step)

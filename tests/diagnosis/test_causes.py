@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import socket
 import socketserver
 import threading
@@ -46,6 +47,7 @@ def test_a_small_cache_is_named_as_the_cause(tmp_path):
         done = locust_llm(*flags(url, tmp_path, (20, 30), 8))
     (cell,) = cells_of(tmp_path)
     assert cell["diagnosis"]["cause"] == "KV cache full" and "KV cache" in done.stdout
+    assert re.search("Lower --max-num-seqs to [34] ", cell["diagnosis"]["fix"])
     assert cell["server_preemptions"] > 0 and cell["server_kv_usage_max"] > 0.8
     assert not warning(cell, "counts_disagree") + warning(cell, "compile_stall")
 

@@ -129,6 +129,55 @@ def test_a_queue_that_the_engine_does_not_show_is_not_blamed_on_it(engine, cause
     assert (cells[0].diagnosis, cells[1].diagnosis.cause) == (None, cause)
 
 
+def prompt_heavy(users, requests_per_s, ttft_ms, tpot_ms=None, **engine):
+    figures = {"mean_in_flight": users, "requests_per_s": requests_per_s, "ttft_mean_ms": ttft_ms}
+    figures |= dict.fromkeys(("input_tokens_per_s", "total_tokens_per_s"), 1024 * requests_per_s)
+    figures |= {"output_tokens_per_s": requests_per_s, "e2e_mean_ms": users / requests_per_s * 1e3}
+    figures |= {"tpot_mean_ms": tpot_ms} if tpot_ms else {}
+    return CellSummary("label", cell_key("profile", Users(users)), figures | engine)
+
+
+GAUGES_AT_ZERO = {"server_running_mean": 0, "server_waiting_mean": 0}
+
+
+@pytest.mark.parametrize(
+    ("levels", "engine", "cause"),
+    [
+        ([(8, 8, 100, 9), (32, 8, 3100, 9)], {}, "queueing"),
+        ([(8, 8, 1000), (32, 8, 4000)], {}, "queueing"),
+        ([(1, 5, 100, 9), (16, 9, 700, 90)], {}, "prefill-bound"),
+        ([(1, 19, 52), (16, 23, 690)], {}, "prefill-bound"),
+        ([(1, 19, 52), (16, 23, 690)], GAUGES_AT_ZERO | {"prefill_mean_ms": 350}, "prefill-bound"),
+        (
+            [(1, 19, 52), (16, 23, 690)],
+            GAUGES_AT_ZERO | {"prefill_mean_ms": 45},
+            "queue before the engine",
+        ),
+    ],
+    ids=["seats", "seats, one token", "slowed decodes", "one token", "vLLM's gauges", "a gateway"],
+)
+def test_prompts_are_blamed_only_where_they_hold_others_up(levels, engine, cause):
+    explain_curves(cells := [prompt_heavy(*level, **engine) for level in levels])
+    assert cells[1].diagnosis.cause == cause
+
+
+@pytest.mark.parametrize("first_token_share", [0.1, 1.0])
+def test_one_user_whose_requests_vary_is_not_stalled(first_token_share):
+    for seed in range(20):
+        took_s = 3 * np.random.default_rng(seed).lognormal(0, 0.8, 8 + 2 * seed)
+        rows = pd.DataFrame(
+            request(at, first_token_share * each, each)
+            for at, each in zip(np.cumsum(took_s) - took_s, took_s, strict=True)
+        )
+        assert not list(check_stalls(Rows.of(rows), Window(0, took_s.sum()), 0))
+
+
+@pytest.mark.parametrize(("longest_gap_s", "stalls"), [(0.5, 0), (10, 1)])
+def test_a_slow_reply_is_no_stall_if_its_tokens_kept_coming(longest_gap_s, stalls):
+    rows = pd.DataFrame([*steady(0, 20), request(20, 0.1, 10.5), *steady(30.5, 60)])
+    assert len(list(check_stalls(Rows.of(rows), WINDOW, 0, longest_gap_s))) == stalls
+
+
 @pytest.mark.parametrize(("before", "fix"), [(None, "Raise"), ("decode-bound", "Add replicas")])
 def test_more_seats_are_not_advised_where_the_chips_were_already_the_limit(before, fix):
     def cell(users, cause):

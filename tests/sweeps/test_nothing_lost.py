@@ -23,7 +23,9 @@ def wait_for_second_cell(server):
 def assert_resumes(out):
     done = locust_llm("run", "--resume", "--out", out)
     assert "[1/2]" not in done.stdout
-    assert records(out) == [(2, "finished"), (4, "abandoned"), (4, "finished")], done.output
+    measured = [(2, "finished"), (4, "abandoned"), (4, "finished")]
+    assert records(out)[:3] == measured, done.output
+    assert [state for _, state in records(out)[3:]] == ["drift_check"]
     assert [cell["users"] for cell in cells(out)] == ["2", "4"]
     assert {row["attempt"] for row in rows(out) if row["cell"] == "1"} == {"1"}
     info = read_json(out / "run.json")
@@ -57,7 +59,7 @@ def test_after_kill_9_the_report_reads_a_torn_row_and_the_run_resumes(tmp_path):
             file.write('torn,generation,2,1,1,0,17,"half')
         locust_llm("report", out)
         assert [cell["users"] for cell in cells(out)] == ["2"]
-        for flags in (("--users", "2,8"), ("--output-tokens", "7"), ("--timeout", "5")):
+        for flags in (("--profile", "rag"), ("--output-tokens", "7"), ("--timeout", "5")):
             refused = locust_llm("run", "--resume", "--out", out, *flags)
             assert (refused.returncode, flags[0] in refused.stderr) == (2, True)
         assert_resumes(out)

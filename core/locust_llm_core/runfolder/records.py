@@ -27,7 +27,9 @@ class CellRecord(msgspec.Struct, kw_only=True):
     output_tokens: int | None = None
     slo: str | None = None  # the profile's own
     finite: bool = False  # all at once or a trace: measured from first send to last finish
-    state: Literal["running", "finished", "abandoned"] = "running"
+    # `repeated` ran to its end and was then replaced. A `drift_check` measures a level again.
+    state: Literal["running", "finished", "abandoned", "repeated", "drift_check"] = "running"
+    drift_check: bool = False  # whatever its state; it has a cell number of its own
     started_at: float = 0.0
     window_start: float | None = None
     window_end: float | None = None
@@ -92,6 +94,7 @@ class RunInfo(msgspec.Struct, kw_only=True):
     seed: int = 0
     command: list[str] = []  # the words that reproduce the run
     options: dict[str, Any] = {}  # by flag name with underscores, as typed: slo, replicas, ...
+    added_loads: list[dict[str, str]] = []  # the flags of each resume that added levels
     profiles: list[dict[str, Any]] = []  # resolved, without the text of their datasets
     versions: dict[str, str] = {}
     server: ServerRecord = msgspec.field(default_factory=ServerRecord)

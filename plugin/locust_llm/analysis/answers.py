@@ -10,10 +10,13 @@ import msgspec
 from locust_llm.analysis.questions import (
     Answer,
     AttemptRows,
+    CellNumbers,
     CellResult,
+    ChooseDriftChecks,
     ChooseLevel,
     ChooseWindow,
     Failure,
+    FindInvalidCells,
     LevelChoice,
     Question,
     SummarizeCell,
@@ -30,7 +33,9 @@ from locust_llm_reports.cells.rows import Rows
 from locust_llm_reports.cells.stopping import StoppingRule
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.cells.window import Window
-from locust_llm_reports.curves.search import FIRST_LEVEL, next_level
+from locust_llm_reports.curves.drift import cells_to_check
+from locust_llm_reports.curves.first_level import first_level
+from locust_llm_reports.curves.search import next_level
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.sources.run_folder import CellSummarizer, advice_options, slo_of
 
@@ -50,6 +55,10 @@ class Answers:
                     return self._summarize(question.rows)
                 case ChooseLevel():
                     return self._choose_level(question)
+                case FindInvalidCells():
+                    return self._find_invalid(question.folder)
+                case ChooseDriftChecks():
+                    return self._choose_drift_checks(question)
                 case WriteReport():
                     return _write_report(question)
         except (InputError, OSError) as error:
@@ -61,15 +70,33 @@ class Answers:
         run = read_run(Path(rows.folder), rows.from_byte)
         cell = CellSummarizer(run, advice_options(run.info)).summarize(_record(run.info, rows))
         self._summaries[rows.folder, rows.cell, rows.attempt] = cell
-        return CellResult(cell_line(cell), warning_lines(cell), cell.figures, cell.verdict)
+        restarted = cell.warns("server_restarted")
+        return CellResult(
+            cell_line(cell), warning_lines(cell), cell.figures, cell.verdict, restarted
+        )
 
     def _choose_level(self, question: ChooseLevel) -> LevelChoice:
         info = read_run_info(Path(question.folder))
         records = [record for record in info.finished_cells if record.key.curve == question.curve]
         if not records:
-            return LevelChoice(FIRST_LEVEL)
+            others = self._summaries_of(question.folder, info.finished_cells)
+            return LevelChoice(first_level(question.curve, others))
         cells = self._summaries_of(question.folder, records)
-        return LevelChoice(next_level(cells, slo_of(records[0], advice_options(info))))
+        slo = slo_of(records[-1], advice_options(info))
+        slo = slo and slo.applying_to(cells[-1])
+        return LevelChoice(next_level(cells, slo))
+
+    def _find_invalid(self, folder: str) -> CellNumbers:
+        records = read_run_info(Path(folder)).finished_cells
+        pairs = zip(records, self._summaries_of(folder, records), strict=True)
+        return CellNumbers([record.cell for record, cell in pairs if cell.verdict == "invalid"])
+
+    def _choose_drift_checks(self, question: ChooseDriftChecks) -> CellNumbers:
+        info = read_run_info(Path(question.folder))
+        records = info.finished_cells
+        cells = self._summaries_of(question.folder, records)
+        keys = [cell.key for cell in cells_to_check(info.cells, cells, question.earlier_attempts)]
+        return CellNumbers([record.cell for record in records if record.key in keys])
 
     def _summaries_of(self, folder: str, records: list[CellRecord]) -> list[CellSummary]:
         places = [(folder, record.cell, record.attempt) for record in records]

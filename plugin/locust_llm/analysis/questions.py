@@ -39,15 +39,32 @@ class CellResult(msgspec.Struct, tag=True):
     warnings: list[str]
     figures: dict[str, float]
     verdict: str
+    restarted: bool = False  # the server did, during the cell
 
 
 class ChooseLevel(msgspec.Struct, tag=True):
     folder: str
     curve: CurveKey
+    cells_left: int
 
 
 class LevelChoice(msgspec.Struct, tag=True):
     level: float | None  # None when the search is over
+
+
+class FindInvalidCells(msgspec.Struct, tag=True):
+    folder: str
+
+
+class ChooseDriftChecks(msgspec.Struct, tag=True):
+    """Which cells should be measured again, now that all have run?"""
+
+    folder: str
+    earlier_attempts: int  # those from before the run was resumed
+
+
+class CellNumbers(msgspec.Struct, tag=True):
+    cells: list[int]
 
 
 class WriteReport(msgspec.Struct, tag=True):
@@ -66,5 +83,7 @@ class Failure(msgspec.Struct, tag=True):
     message: str
 
 
-Question = ChooseWindow | SummarizeCell | ChooseLevel | WriteReport
-Answer = WindowChoice | CellResult | LevelChoice | WrittenReport | Failure
+Question = (
+    ChooseWindow | SummarizeCell | ChooseLevel | FindInvalidCells | ChooseDriftChecks | WriteReport
+)
+Answer = WindowChoice | CellResult | LevelChoice | CellNumbers | WrittenReport | Failure

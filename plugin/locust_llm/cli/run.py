@@ -1,8 +1,6 @@
 """`locust-llm run`: a sweep, and its report."""
 
 import argparse
-import re
-import sys
 from pathlib import Path
 
 from locust_llm.cli.importing import locust_imported
@@ -18,22 +16,22 @@ locust-llm run --config locust.conf --slo 'ttft_p95<1.2s' --junit gates.xml"""
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "With no --profile: classification and generation. With no load: 1 to 128 users, doubling."
+        "With no --profile: classification and generation. With no load: 1 to 128 users, doubling, "
+        "and up to four more levels to find the knee."
     )
     add_config_flag(parser)
     RunCommandOptions.add_flags(parser)
-    parser.add_argument("--resume", action="store_true", help="run the cells that --out lacks")
+    parser.add_argument(
+        "--resume",
+        action="store_true",
+        help="run the missing and invalid cells of --out, and add any --users or --rate to it",
+    )
 
 
 def main(arguments: argparse.Namespace) -> int:
     for name, value in vars(arguments).items():
         if isinstance(value, str) and not value.strip():  # as from an unset shell variable
             raise InputError(f"{flag(name)} is empty. Give a value, or leave it out.")
-    if sum(bool(re.match(r"-H|--host(=|$)", word)) for word in sys.argv) > 1:
-        print(
-            f"Only the last {flag('host')} gets load. To share it, give {flag('hosts')} URL,URL.",
-            file=sys.stderr,
-        )
     with locust_imported():
         from locust_llm.hooks.run_command import run_variants
     given = RunCommandOptions.given(arguments)

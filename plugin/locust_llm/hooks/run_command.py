@@ -16,8 +16,9 @@ from locust_llm.hooks.progress import Terminal, progress_bar
 from locust_llm.hooks.runners import Started, start_runner
 from locust_llm.hooks.signals import Signals, hang_up
 from locust_llm.hooks.user import ProfileUser, described
+from locust_llm.master.agenda import Agenda
 from locust_llm.master.options import DEFAULT_PROFILES, RunCommandOptions
-from locust_llm.master.plan import plan_curves
+from locust_llm.master.plan import plan_curves, within_context
 from locust_llm.master.recorder import folder_name, refuse_used_folder, unused_folder
 from locust_llm.master.resume import earlier_run, resumed_curves, resumed_options
 from locust_llm.master.run import Run, RunSpec, report
@@ -26,6 +27,7 @@ from locust_llm.server.launch.launcher import launched
 from locust_llm.server.launch.variants import Variant, redacted, variants
 from locust_llm.server.options import without_secrets
 from locust_llm_core.errors import InputError, RunError
+from locust_llm_core.server_kinds import UNKNOWN
 
 _SAY_EVERY_S = 30  # that a launch is still going on, where there is no terminal
 
@@ -96,6 +98,17 @@ def _plan(
     return _Planned(spec, options, variant)
 
 
+def _is_done(spec: RunSpec, folder: Path) -> bool:
+    """Tell whether a resumed run has nothing to measure, and so needs no server."""
+    assert spec.earlier
+    curves, _ = within_context(spec.curves, spec.earlier.server.context_tokens, UNKNOWN)
+    with contextlib.closing(AnalysisProcess()) as analysis:
+        try:
+            return Agenda(curves, spec.earlier, folder, analysis).is_done()
+        except RunError as error:
+            raise InputError(str(error)) from None
+
+
 class _Runs:
     """Runs the planned runs in turn, on one set of workers."""
 
@@ -136,7 +149,7 @@ class _Runs:
 
     def _run(self, planned: _Planned, started: Started) -> int:
         spec, folder = planned.spec, planned.options.out
-        if spec.earlier and spec.earlier.state == "finished" and folder:
+        if spec.earlier and spec.earlier.state == "finished" and folder and _is_done(spec, folder):
             self._terminal.say(f"{folder} already has every cell.")
             self._folders.append(folder)
             return self._report([folder], folder)

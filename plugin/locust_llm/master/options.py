@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -24,6 +24,8 @@ from locust_llm_reports.options import AdviceOptions, JunitOptions
 MOST_USERS = 1_000_000
 DEFAULT_PROFILES = "classification,generation"
 DEFAULT_USERS = (1, 2, 4, 8, 16, 32, 64, 128)
+LEVELS_AFTER_DEFAULT = 4  # the most that a run with no load adds to those
+LEVELS_OF_AUTO = 10
 
 _NOT_SAVED = ("out", "junit", "prometheus")  # each is for one command, and not of the run
 
@@ -49,7 +51,9 @@ def _parse_users(text: str, what: str) -> tuple[int, ...] | Literal["auto"]:
     return tuple(sorted({parse_count(n, what, high=MOST_USERS) for n in split_values(text, what)}))
 
 
-def _parse_rates(text: str, what: str) -> tuple[float, ...]:
+def _parse_rates(text: str, what: str) -> tuple[float, ...] | Literal["auto"]:
+    if text.lower() == "auto":
+        return "auto"
     return tuple(sorted({parse_positive(n, what, high=1e6) for n in split_values(text, what)}))
 
 
@@ -79,10 +83,11 @@ class LoadOptions(Options):
         unset=(),
         form_label="Levels of users",
     )
-    rate: tuple[float, ...] = _load(
+    rate: tuple[float, ...] | Literal["auto"] = _load(
         _parse_rates,
         "R,...",
-        "levels of requests (or conversations) per second to sweep, as an open loop",
+        "levels of requests (or conversations) per second to sweep, as an open loop, or auto to "
+        "find the highest safe rate",
         unset=(),
         form_label="Requests per second",
     )
@@ -185,6 +190,8 @@ class RunOptions(JunitOptions, AdviceOptions, LoadOptions, ServerOptions):
 class RunCommandOptions(RunOptions):
     """What `locust-llm run` adds. The `locust` command has its own flags for workers."""
 
+    # The flags of a resume that adds levels. `users` and `rate` stay as the run began.
+    added_load: dict[str, str] = field(default_factory=dict)
     processes: int = _workers(
         partial(parse_count, high=256), "N", "worker processes to start on this machine", unset=0
     )

@@ -1,10 +1,15 @@
 """Which cells a run has: each curve, at each level of load."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from locust_llm.master.options import DEFAULT_USERS, LoadOptions
+from locust_llm.master.options import (
+    DEFAULT_USERS,
+    LEVELS_AFTER_DEFAULT,
+    LEVELS_OF_AUTO,
+    LoadOptions,
+)
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
 from locust_llm_core.runfolder.keys import (
@@ -45,8 +50,9 @@ class CurveSpec:
     name: str
     workloads: dict[str, Workload]  # by user class
     workload: Workload | None  # when every user plays this one, and nothing else
-    axis: Axis
-    loads: tuple[Load, ...]  # none when a search chooses them
+    axis: Axis = "users"
+    loads: tuple[Load, ...] = ()
+    levels_to_choose: int = 0  # the most that a search may add to `loads`
 
     @property
     def key(self) -> CurveKey:
@@ -73,7 +79,7 @@ class CurveSpec:
 def plan_curves(
     options: LoadOptions,
     user_classes: Sequence[UserClass],
-    default_users: Sequence[int] = DEFAULT_USERS,
+    default_users: Sequence[int] | None = None,
     load: Callable[[str], Workload] = load_workload,
 ) -> list[CurveSpec]:
     players = [user_class for user_class in user_classes if user_class.plays_profile]
@@ -97,9 +103,8 @@ def plan_curves(
                 for user_class, workload in assigned.items()
             }
             only = next(iter(workloads.values())) if len(names) == 1 and not own_names else None
-            loads = _loads(only, options, default_users)
-            axis = loads[0].axis if loads else "users"
-            curves.append(CurveSpec("+".join(names), workloads, only, axis, loads))
+            curve = CurveSpec("+".join(names), workloads, only)
+            curves.append(with_load(curve, options, default_users))
     if len({curve.name for curve in curves}) < len(assignments):
         raise InputError(f"{flag('profile')}: two of the profiles have the same name. Rename one.")
     if isinstance(options, AdviceOptions) and options.slo and not own_names:
@@ -118,11 +123,27 @@ def _own_workload(user_class: UserClass) -> Workload:
     return load_workload(user_class.profile)
 
 
+def with_load(
+    curve: CurveSpec, options: LoadOptions, default_users: Sequence[int] | None = None
+) -> CurveSpec:
+    """Return the curve with the levels that these options ask for."""
+    loads = _loads(curve.workload, options, default_users or DEFAULT_USERS)
+    if not loads:
+        axis: Axis = "rate" if options.rate else "users"
+        return replace(curve, axis=axis, loads=(), levels_to_choose=LEVELS_OF_AUTO)
+    ours = isinstance(loads[0], Users) and not (options.users or default_users)
+    further = LEVELS_AFTER_DEFAULT if ours else 0
+    return replace(curve, axis=loads[0].axis, loads=loads, levels_to_choose=further)
+
+
 def _loads(
     workload: Workload | None, options: LoadOptions, default_users: Sequence[int]
 ) -> tuple[Load, ...]:
+    """Return the levels, or none where a search chooses them all."""
     users, rate = flag("users"), flag("rate")
     if workload and workload.process == "trace":
+        if options.rate == "auto":
+            raise InputError(f"{rate}: {workload.name} replays a trace. Give its rates, not auto.")
         if options.users:
             raise InputError(
                 f"{users}: {workload.name} replays a trace. Scale it with {rate} instead."
@@ -141,7 +162,7 @@ def _loads(
             f"{rate} plays one profile, which may be a mix. Name it with {flag('profile')}."
         )
     if options.rate:
-        return tuple(map(Rate, options.rate))
+        return () if options.rate == "auto" else tuple(map(Rate, options.rate))
     return () if options.users == "auto" else tuple(map(Users, options.users or default_users))
 
 

@@ -74,7 +74,8 @@ class Recorder:
     def begin(self, record: CellRecord) -> None:
         """Number a new attempt, and add it to the run."""
         earlier = self.info.cells
-        tries = [other for other in earlier if other.key == record.key]
+        same = (record.key, False)
+        tries = [] if record.drift_check else [r for r in earlier if (r.key, r.drift_check) == same]
         record.cell = tries[0].cell if tries else max((r.cell for r in earlier), default=0) + 1
         record.attempt = len(tries) + 1
         earlier.append(record)
@@ -116,7 +117,7 @@ class Recorder:
             self._gaps[first, profile].update(self._gaps.pop((slot, profile)))
 
     def finish(self, record: CellRecord, start: float, end: float) -> None:
-        """Close an attempt. Of two at one cell, a sound one wins, and then the longer."""
+        """Close an attempt, and leave its cell with one that is finished."""
         histograms: defaultdict[str, Counter[int]] = defaultdict(Counter)
         for (slot, profile), counts in self._gaps.items():
             if start // SLOT_S <= slot < end / SLOT_S:
@@ -125,10 +126,13 @@ class Recorder:
             append_itl(self.folder, record.cell, record.attempt, histograms)
         if self.write_error:
             return
-        record.window_start, record.window_end, record.state = start, end, "finished"
+        record.window_start, record.window_end = start, end
+        record.state = "drift_check" if record.drift_check else "finished"
         rivals = [other for other in self.info.finished_cells if other.cell == record.cell]
-        for loser in sorted(rivals, key=_merit)[:-1]:
-            loser.state = "abandoned"
+        if "hold" in self.info.options:  # a sweep repeats a cell only to replace it
+            rivals.sort(key=_merit)
+        for loser in rivals[:-1]:
+            loser.state = "repeated"
         self.save()
 
     @contextlib.contextmanager
@@ -140,6 +144,7 @@ class Recorder:
 
 
 def _merit(record: CellRecord) -> tuple[bool, float]:
+    """Rank the holds of one level: a sound one wins, and then the longer."""
     return not record.faults, (record.window_end or 0.0) - (record.window_start or 0.0)
 
 

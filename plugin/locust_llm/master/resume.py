@@ -1,13 +1,15 @@
-"""Carrying a run on, with the settings that it was started with."""
+"""Carrying a run on, with the settings that it was started with and any further levels."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import asdict
 
-from locust_llm.master.options import DEFAULT_USERS, RunCommandOptions
+from locust_llm.master.added_levels import with_added_levels
+from locust_llm.master.options import RunCommandOptions
 from locust_llm.master.plan import CurveSpec, UserClass, plan_curves
 from locust_llm.server.launch.variants import is_saved_as
 from locust_llm_core.errors import InputError
@@ -16,6 +18,9 @@ from locust_llm_core.options import whole_path
 from locust_llm_core.runfolder.records import RUN_FILE, RunInfo, read_run_info
 from locust_llm_core.workload.files.loading import load_workload
 from locust_llm_core.workload.workload import Workload
+
+_LOADS = ("users", "rate")
+_NARROWING = ("profile", "input_tokens")  # beside a load, these say which curves it is for
 
 
 def earlier_run(given: Mapping[str, str]) -> RunInfo | None:
@@ -43,8 +48,10 @@ def resumed_options(given: Mapping[str, str], earlier: RunInfo) -> RunCommandOpt
             "header": "\n".join(dict.fromkeys(f"{saved['header']}\n{given['header']}".split("\n"))),
         }
     saved |= {"model": earlier.server.model, "label": earlier.label}
-    if "users" not in saved and "rate" not in saved and given.get("users"):
-        saved["users"] = ",".join(map(str, DEFAULT_USERS))
+    added = {}
+    if given.keys() & _LOADS:
+        added = {name: text for name, text in given.items() if name in (*_LOADS, *_NARROWING)}
+        given = {name: text for name, text in given.items() if name not in added}
     saved |= {name: text for name, text in given.items() if declared[name].may_change_on_resume}
     options = RunCommandOptions.parse(saved)
     for name, text in given.items():
@@ -54,7 +61,7 @@ def resumed_options(given: Mapping[str, str], earlier: RunInfo) -> RunCommandOpt
                 f"{flag(name)} {text} conflicts with {folder}, which was run with {had}. "
                 "Leave the flag out to resume, or start a new run in another --out."
             )
-    return options
+    return replace(options, added_load=added)
 
 
 def _check_launch(given: Mapping[str, str], saved: Mapping[str, str], folder: str) -> None:
@@ -88,7 +95,14 @@ def _meaning(options: RunCommandOptions, name: str) -> object:
 def resumed_curves(
     options: RunCommandOptions, user_classes: Sequence[UserClass], earlier: RunInfo
 ) -> list[CurveSpec]:
-    """Return the run's curves, with their files read in the way that gives the saved prompts."""
+    """Return the run's curves with all their levels, and save any new ones in `earlier`."""
+    return with_added_levels(_first_curves(options, user_classes, earlier), options, earlier)
+
+
+def _first_curves(
+    options: RunCommandOptions, user_classes: Sequence[UserClass], earlier: RunInfo
+) -> list[CurveSpec]:
+    """Return the curves as the run began, with files read in the way that gives its prompts."""
     with contextlib.suppress(InputError):
         if _gives_saved_profiles(curves := plan_curves(options, user_classes), earlier):
             return curves

@@ -84,7 +84,9 @@ class CellRunner:
         self.results: dict[int, tuple[CellRecord, CellResult]] = {}  # by cell
         workers.listen(self._take)
 
-    def begin(self, curve: CurveSpec, load: Load, timing: Timing) -> Attempt:
+    def begin(
+        self, curve: CurveSpec, load: Load, timing: Timing, *, drift_check: bool = False
+    ) -> Attempt:
         workers, setup = self.workers, self.setups[curve]
         connections = curve.connections(load, self._max_in_flight)
         for refusal in workers.sync(setup, connections):
@@ -92,6 +94,7 @@ class CellRunner:
         if not workers.count:
             raise RunError("No worker is left. See their logs, and start them again.")
         record = curve.record(load)
+        record.drift_check = drift_check
         record.workers, record.started_at = workers.count, workers.now()
         rows_used = self.recorder.dataset_rows_used(record.profile)
         requests = requests_of(curve, load, timing)

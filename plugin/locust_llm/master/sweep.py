@@ -1,55 +1,72 @@
-"""Runs the cells of a plan one after another."""
+"""Runs the cells of a plan one after another, and then checks the server for drift."""
 
-from collections.abc import Iterator
-
-from locust_llm.analysis.questions import ChooseLevel, LevelChoice
+from locust_llm.master.agenda import Agenda
 from locust_llm.master.options import RunOptions
 from locust_llm.master.phases import Timing
 from locust_llm.master.plan import CurveSpec
-from locust_llm.master.runner import CellRunner, CutShortError
+from locust_llm.master.runner import Attempt, CellRunner, CutShortError
 from locust_llm_core.errors import RunError
-from locust_llm_core.runfolder.keys import Load, Users
+from locust_llm_core.flags import flag
+from locust_llm_core.runfolder.keys import CellKey, Load, Users, describe_load
+from locust_llm_core.runfolder.records import CellRecord
 
 _ATTEMPTS = 3
 
 
 class Sweep:
     def __init__(self, runner: CellRunner, options: RunOptions) -> None:
-        self._runner = runner
+        self._runner, recorder = runner, runner.recorder
         self._timing = Timing(
             duration_s=options.duration,
             warmup_s=options.warmup,
-            time_scale=runner.recorder.info.server.time_scale,
+            time_scale=recorder.info.server.time_scale,
         )
-        counts = [len(curve.loads) for curve in runner.setups]
-        self.planned = sum(counts) if all(counts) else None  # cells in all, where that is known
+        self._agenda = Agenda(runner.setups, recorder.info, recorder.folder, runner.analysis)
+
+    @property
+    def planned(self) -> int | None:
+        """The cells in all, where that is known."""
+        return self._agenda.planned
+
+    @property
+    def remaining(self) -> list[tuple[CurveSpec, Load]]:
+        """The known cells that have not finished. A search may add more."""
+        return self._agenda.remaining
 
     def run(self) -> None:
-        for curve in self._runner.setups:
-            for load in curve.loads or self._search(curve):
-                finished = {record.key for record in self._runner.recorder.info.finished_cells}
-                if curve.record(load).key not in finished:
-                    self._run_cell(curve, load)
+        runner = self._runner
+        if further := max(curve.levels_to_choose if curve.loads else 0 for curve in runner.setups):
+            runner.say(
+                f"After its planned levels, each curve gets up to {further} more, to find where "
+                f"it stops scaling. To choose all levels yourself, give {flag('users')}."
+            )
+        for curve in runner.setups:
+            for load in [load for each, load in self.remaining if each is curve]:
+                if self._agenda.is_invalid(CellKey(curve.key, load)):
+                    runner.say(f"{_name(curve, load)} was invalid, so it is run again.")
+                self.run_cell(curve, load, self._timing)
+            self._search(curve)
+        for curve, load in self._agenda.drift_checks():
+            runner.say(f"{_name(curve, load)} is measured again, to check the server for drift.")
+            self.run_cell(curve, load, self._timing, drift_check=True)
 
-    def _search(self, curve: CurveSpec) -> Iterator[Load]:
-        question = ChooseLevel(str(self._runner.recorder.folder), curve.key)
-        while level := self._runner.analysis.ask(question, LevelChoice).level:
-            yield Users(int(level))
+    def _search(self, curve: CurveSpec) -> None:
+        while load := self._agenda.choose_level(curve):
+            self.run_cell(curve, load, self._timing)
+            if curve.loads:
+                added = f"{_name(curve, load)} was added to the planned levels."
+                self._runner.recorder.info.notes.append(added)
 
-    def _run_cell(self, curve: CurveSpec, load: Load) -> None:
+    def run_cell(
+        self, curve: CurveSpec, load: Load, timing: Timing, *, drift_check: bool = False
+    ) -> None:
+        """Measure one cell, and again if a worker is lost or the server restarts."""
         runner = self._runner
         for attempts_left in reversed(range(_ATTEMPTS)):
-            attempt = runner.begin(curve, load, self._timing)
+            attempt = runner.begin(curve, load, timing, drift_check=drift_check)
             record = attempt.record
             try:
-                runner.workers.set_users(load.level if isinstance(load, Users) else 0)
-                window = runner.step(attempt)
-                if self._timing.duration_s is None and not record.finite:
-                    runner.analysis.wake()  # its imports then fall in the warm-up
-                while window is None:
-                    window = runner.step(attempt)
-                attempt.liveness.confirm_after_failures()
-                runner.finish(attempt, *window)
+                self._measure(attempt, timing)
             except CutShortError as trouble:
                 record.state = "abandoned"
                 record.faults.append(str(trouble))
@@ -58,7 +75,34 @@ class Sweep:
                 runner.note(f"{trouble} The cell is run again.")
             runner.stop_load()
             runner.check_disk()
-            if record.state == "finished":
-                runner.recorder.save()
-                runner.announce(record, self.planned)
+            if record.state == "abandoned":
+                continue
+            runner.recorder.save()
+            runner.announce(record, self.planned)
+            # A server that goes down at this load every time is a finding, so the last one stays.
+            if not (attempts_left and self._met_a_restart(record)):
                 return
+            record.state = "repeated"
+            del runner.results[record.cell]
+            runner.note(f"{_name(curve, load)} is run again, because the server restarted.")
+
+    def _measure(self, attempt: Attempt, timing: Timing) -> None:
+        runner, record = self._runner, attempt.record
+        load = record.key.load
+        runner.workers.set_users(load.level if isinstance(load, Users) else 0)
+        window = runner.step(attempt)
+        if timing.duration_s is None and not record.finite:
+            runner.analysis.wake()  # its imports then fall in the warm-up
+        while window is None:
+            window = runner.step(attempt)
+        attempt.liveness.confirm_after_failures()
+        runner.finish(attempt, *window)
+
+    def _met_a_restart(self, record: CellRecord) -> bool:
+        announced, result = self._runner.results.get(record.cell, (None, None))
+        return announced is record and result is not None and result.restarted
+
+
+def _name(curve: CurveSpec, load: Load) -> str:
+    length = f" ({tokens:,} in)" if (tokens := curve.key.input_tokens) else ""
+    return f"{curve.name}{length} at {describe_load(load)}"

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from http import HTTPStatus
 
 from locust_llm.client.target import Target
 from locust_llm.server.discovery import PATIENCE_S
@@ -22,7 +23,8 @@ class ServerChecks:
 
     def why_not_serving(self) -> str | None:
         for target, probe in self.probes:
-            if not was_answered(row := Prober(target).insist(probe)):
+            row = Prober(target).insist(probe)
+            if not was_answered(row) and row.http_status != HTTPStatus.TOO_MANY_REQUESTS:
                 return str(plain_refusal(target, probe, row))
         return None
 

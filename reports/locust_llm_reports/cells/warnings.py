@@ -31,6 +31,8 @@ FIXES = {
     "failures": "See the failures by cause and the server's log; stay below this load.",
     "overloaded": "Lower {rate} or add replicas; if the server is meant to hold more, raise "
     "{warmup} and {max_in_flight}.",
+    "server_restarted": "See the server's log; if this load brings it down, stay below it.",
+    "drift": "Look for other traffic, throttling or a leak on the server, and start a new run.",
     "compile_stall": "Run again on the warm server, or raise {warmup}.",
     "counts_disagree": "Keep other traffic off the server, and give every replica's {metrics_url}.",
     "simulator_behind": "Lower the simulator's --time-scale, or give it a core of its own.",

@@ -10,6 +10,7 @@ from locust_llm_core.slo import Slo
 from locust_llm_reports.cells.stopping import KEPT_UP_SHARE
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import Curve, Ratio, ratio
+from locust_llm_reports.curves.drift import slowdown
 
 KNEE_SHARE = 0.9  # of the peak
 BEYOND_KNEE = 1.5  # how far a sweep must go past a level to show that the curve is flat there
@@ -205,7 +206,12 @@ def _throughput_range(curve: Curve, knee: CellSummary) -> Span:
 def _inversion(curve: Curve, peak: CellSummary) -> float | None:
     for cell in curve.points:
         share = _share(curve, cell, peak)
-        if cell.level > peak.level and share.value < _INVERSION_SHARE and share.high < 1:
+        steady = slowdown(cell)
+        if (
+            cell.level > peak.level
+            and share.value < _INVERSION_SHARE * steady
+            and share.high < steady
+        ):
             return cell.level
     return None
 

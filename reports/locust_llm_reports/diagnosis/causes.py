@@ -11,49 +11,51 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from locust_llm_core.flags import with_flags
-from locust_llm_core.runfolder.records import CellRecord
+from locust_llm_core.runfolder.reader import RunData
+from locust_llm_core.runfolder.records import CellRecord, ServerRecord
+from locust_llm_core.server_kinds import UNKNOWN, ServerKind
 from locust_llm_reports.cells.rows import Rows
 from locust_llm_reports.cells.summary import CellSummary, Diagnosis
 from locust_llm_reports.cells.warnings import CellWarning
 from locust_llm_reports.cells.window import Window
 from locust_llm_reports.curves.curve import group_curves
+from locust_llm_reports.diagnosis.fixes import fix_for, fix_for_full_cache, seats_flag
+from locust_llm_reports.diagnosis.restarts import check_restarts
 from locust_llm_reports.diagnosis.server_counts import check_counts, check_simulator
 from locust_llm_reports.diagnosis.server_window import ServerWindow
 from locust_llm_reports.diagnosis.stalls import check_stalls
 
-_FIXES = {
-    "KV cache full": "Lower --max-num-seqs to stop the preemptions; to carry more, use "
-    "--kv-cache-dtype fp8, a higher --gpu-memory-utilization or more chips.",
-    "sequence limit": "Raise --max-num-seqs while the KV cache has room, or add replicas.",
-    "prefill-bound": "Add replicas or chips, shorten prompts or share their prefixes, and tune "
-    "the padding (locust-llm padding).",
-    "decode-bound": "Add replicas, or make each step faster with --kv-cache-dtype fp8 or more "
-    "chips.",
-    "queue before the engine": "Check the gateway's limits and the API server's CPU, and raise "
-    "--api-server-count.",
-    "queueing": "To tell --max-num-seqs from a full KV cache, the window needs the server's "
-    "metrics: check {metrics_url}, or raise {duration}.",
-}
 _FEWEST_SAMPLES = 3  # fewer look like a plateau by chance
 _FULL_STEP_TOKENS = 1024  # below any usual --max-num-batched-tokens
 _SATURATED_GAIN = 1.3  # in throughput, for a doubling of the requests in flight
 _PROMPT_HEAVY = 4  # input tokens for each output token
+_SLOWED_DECODE = 1.2
+# Each of these can flatten a curve by itself.
+_OTHER_CAUSES = (
+    *("failures", "counts_disagree", "compile_stall", "simulator_behind", "buffering"),
+    *("drift", "server_restarted"),
+)
 
 
-def _diagnosis(cause: str, evidence: str) -> Diagnosis:
-    return Diagnosis(cause, evidence, with_flags(_FIXES[cause]))
+def _diagnosis(cause: str, evidence: str, kind: ServerKind) -> Diagnosis:
+    return Diagnosis(cause, evidence, fix_for(cause, kind))
 
 
-def explain(cell: CellSummary, record: CellRecord, requests: Rows, server: pd.DataFrame) -> None:
+def explain(cell: CellSummary, record: CellRecord, requests: Rows, itl: Rows, run: RunData) -> None:
     """Add figures, warnings and a diagnosis. `requests` are the attempt's, warm-up included."""
     if not len(requests) or record.window_start is None or record.window_end is None:
         return
     window = Window(record.window_start, record.window_end)
-    warnings = list(check_stalls(requests, window, record.loop_lag_max_ms / 1e3))
+    longest_gap_s = itl["itl_ms"].max() / 1e3 if len(itl) else math.inf
+    warnings = list(check_stalls(requests, window, record.loop_lag_max_ms / 1e3, longest_gap_s))
     _add_shared_prefix(cell, requests)
-    if not server.empty:
-        warnings += _read_server(cell, record, requests, server, window)
+    resets = 0
+    if not run.server.empty:
+        warnings += _read_server(cell, record, requests, run, window)
+        if requests.failed.any():
+            whole = Window(record.started_at, requests.ended_at.max())
+            resets = ServerWindow.of(run.server, whole).resets
+    warnings += check_restarts(requests, window, resets)
     known = {warning.code for warning in cell.warnings}
     cell.warnings += [warning for warning in warnings if warning.code not in known]
 
@@ -67,9 +69,9 @@ def _add_shared_prefix(cell: CellSummary, rows: Rows) -> None:
 
 
 def _read_server(
-    cell: CellSummary, record: CellRecord, rows: Rows, server: pd.DataFrame, window: Window
+    cell: CellSummary, record: CellRecord, rows: Rows, run: RunData, window: Window
 ) -> list[CellWarning]:
-    ends = rows.ended_at
+    server, ends = run.server, rows.ended_at
     inside = ServerWindow.of(server, window)
     held = ServerWindow.of(server, Window(window.start, ends.max()))  # the load outlasts the window
     figures = {
@@ -90,18 +92,42 @@ def _read_server(
                     figures[f"{name}_mean_ms"] = seconds / finished * 1e3
     cell.figures |= {name: float(value) for name, value in figures.items() if pd.notna(value)}
     if not held.resets:
-        cell.diagnosis = _queue_cause(cell, inside)
+        cell.diagnosis = _queue_cause(cell, inside, rows, run.info.server)
     return [*check_counts(rows, held), *check_simulator(cell.figures.get("e2e_mean_ms"), held)]
 
 
-def _queue_cause(cell: CellSummary, server: ServerWindow) -> Diagnosis | None:
+def _requests_that_fit(server: ServerWindow, rows: Rows, engines: int) -> int | None:
+    """Return how many requests one engine's cache holds at their full length.
+
+    It goes by what was seen to run, since sliding windows make a cache's size in tokens mislead.
+    """
+    busy = server.samples[(server.samples["kv_usage"] > 0.5) & (server.samples["running"] > 0)]
+    inputs, outputs = (np.nan_to_num(rows.succeeded[f"{s}_tokens"]) for s in ("input", "output"))
+    if busy.empty or not outputs.sum():
+        return None
+    own = inputs - np.nan_to_num(rows.succeeded["cached_tokens"])
+    # A running request has half of its output on average, and long ones run for longer.
+    held, whole = (np.average(own + share * outputs, weights=outputs) for share in (0.5, 1))
+    running = (busy["running"] / busy["kv_usage"]).mean() / engines
+    return max(1, int(running * held / whole))
+
+
+def _queue_cause(
+    cell: CellSummary, server: ServerWindow, rows: Rows, described: ServerRecord
+) -> Diagnosis | None:
     """vLLM makes a request wait for one of three things: the cache, a step's tokens or a seat."""
-    figures, replicas = cell.figures, server.replicas
+    figures, replicas, kind = cell.figures, server.replicas, described.known_kind
+
+    def cache_full(evidence: str, *, preempts: bool) -> Diagnosis:
+        fitting = _requests_that_fit(server, rows, described.data_parallel_size or 1)
+        fix = fix_for_full_cache(kind, fitting, preempts=preempts)
+        return Diagnosis("KV cache full", evidence, fix)
+
     if (preemptions := figures.get("server_preemptions", 0)) > 0.01 * figures.get("requests", 0):
-        return _diagnosis(
-            "KV cache full",
+        return cache_full(
             f"The KV cache was seen {figures.get('server_kv_usage_max', 1):.0%} full, and the "
             f"server preempted requests {preemptions:,.0f} time(s), to compute them again.",
+            preempts=True,
         )
     samples = max(replicas, key=lambda samples: samples["waiting"].sum(), default=server.samples)
     queued = samples[(samples["waiting"] > 0) & (samples["running"] > 0)]
@@ -114,7 +140,7 @@ def _queue_cause(cell: CellSummary, server: ServerWindow) -> Diagnosis | None:
         queue += f", for {wait_ms:,.0f} ms each,"
     usage, running = queued["kv_usage"].median(), queued["running"]
     if usage > 0.5 and usage * (1 + 1 / running.median()) > 0.97:  # no room for one more
-        return _diagnosis("KV cache full", f"{queue} while the KV cache was {usage:.0%} full.")
+        return cache_full(f"{queue} while the KV cache was {usage:.0%} full.", preempts=False)
 
     # By Little's law. A prompt is always in prefill if the token budget is what holds others up.
     rate = figures["requests_per_s"] / len(replicas)
@@ -125,12 +151,12 @@ def _queue_cause(cell: CellSummary, server: ServerWindow) -> Diagnosis | None:
             "prefill-bound",
             f"{queue} while the server was never done with prompts, at "
             f"{figures['input_tokens_per_s']:,.0f} input tokens/s.",
+            kind,
         )
     if plateau or "prefill_mean_ms" in figures:
         room = f", with the KV cache {usage:.0%} full" if pd.notna(usage) else ""
-        return _diagnosis(
-            "sequence limit", f"{queue} while no more than {running.max():,.0f} ran at once{room}."
-        )
+        evidence = f"{queue} while no more than {running.max():,.0f} ran at once{room}."
+        return _diagnosis("sequence limit", evidence, kind)
     return None
 
 
@@ -142,7 +168,7 @@ def _steps_are_full(cell: CellSummary, replicas: int) -> bool:
     return cell.figures["total_tokens_per_s"] / replicas * step_s >= _FULL_STEP_TOKENS
 
 
-def explain_curves(cells: Sequence[CellSummary]) -> None:
+def explain_curves(cells: Sequence[CellSummary], kind: ServerKind = UNKNOWN) -> None:
     """Diagnoses the cells where more requests in flight bought little more throughput."""
     timed = (c for c in cells if c.verdict != "invalid" and "ttft_mean_ms" in c.figures)
     for curve in (each.cells for each in group_curves(timed)):
@@ -154,11 +180,11 @@ def explain_curves(cells: Sequence[CellSummary]) -> None:
                 if other.level < cell.level and 0 < other.figures["mean_in_flight"] <= load / 1.4
             ]
             if lower and not cell.diagnosis:
-                cell.diagnosis = _slowdown_cause(cell, lower[-1], curve[0])
-        _doubt_more_seats(curve)
+                cell.diagnosis = _slowdown_cause(cell, lower[-1], curve[0], kind)
+        _doubt_more_seats(curve, kind)
 
 
-def _doubt_more_seats(curve: Sequence[CellSummary]) -> None:
+def _doubt_more_seats(curve: Sequence[CellSummary], kind: ServerKind) -> None:
     """A higher --max-num-seqs is no fix where the chips were the limit before the seats ran out."""
     bound = None
     for cell in curve:
@@ -167,34 +193,36 @@ def _doubt_more_seats(curve: Sequence[CellSummary]) -> None:
         elif diagnosis.cause.endswith("-bound"):
             bound = diagnosis.cause
         elif diagnosis.cause == "sequence limit" and bound:
-            fix = f"Add replicas: it was already {bound}, so a higher --max-num-seqs gains little."
+            fix = (
+                f"Add replicas: it was already {bound}, so raising {seats_flag(kind)} gains little."
+            )
             cell.diagnosis = replace(diagnosis, fix=fix)
 
 
-def _slowdown_cause(cell: CellSummary, lower: CellSummary, lowest: CellSummary) -> Diagnosis | None:
+def _slowdown_cause(
+    cell: CellSummary, lower: CellSummary, lowest: CellSummary, kind: ServerKind
+) -> Diagnosis | None:
     now, before = cell.figures, lower.figures
-    doubts = {warning.code for warning in cell.warnings}
-    if doubts & {"failures", "counts_disagree", "compile_stall", "simulator_behind", "buffering"}:
+    if cell.warns(*_OTHER_CAUSES):
         return None
     load = now["mean_in_flight"] / before["mean_in_flight"]
     gain = now["total_tokens_per_s"] / (before["total_tokens_per_s"] or math.nan)
     if not gain < _SATURATED_GAIN ** math.log2(load):
         return None
     flat = f"{load:.1f} times the requests in flight gave {gain:.2f} times the throughput"
-    held = now.get("server_running_mean", math.nan) + now.get("server_waiting_mean", math.nan)
+    held = _held_by_engine(cell)
     if held < 0.6 * now["mean_in_flight"] - 1:
         return _diagnosis(
             "queue before the engine",
             f"{flat}, and the engine held only {held:,.1f} of our {now['mean_in_flight']:,.1f}.",
+            kind,
         )
-    prompt_heavy = now["input_tokens_per_s"] >= _PROMPT_HEAVY * now["output_tokens_per_s"]
-    # Prompts that were sent all at once also waited for each other.
-    prompt_s = lowest.figures["ttft_mean_ms"] / 1e3 / ((lowest.key.finite and lowest.users) or 1)
-    if prompt_heavy and now["requests_per_s"] * prompt_s >= 0.5:
+    if _prompts_take_the_time(cell, lowest, has_metrics=not math.isnan(held)):
         return _diagnosis(
             "prefill-bound",
             f"{flat}, with prompts taking most of the server's time, at "
             f"{now['input_tokens_per_s']:,.0f} input tokens/s.",
+            kind,
         )
     slower_ms = now["e2e_mean_ms"] - before["e2e_mean_ms"]
     if now["ttft_mean_ms"] - before["ttft_mean_ms"] > slower_ms / 2:
@@ -202,11 +230,38 @@ def _slowdown_cause(cell: CellSummary, lower: CellSummary, lowest: CellSummary) 
             f"{flat}; mean TTFT rose from {before['ttft_mean_ms']:,.0f} to "
             f"{now['ttft_mean_ms']:,.0f} ms."
         )
-        return _diagnosis("queueing", evidence) if math.isnan(held) else None
+        return _diagnosis("queueing", evidence, kind) if math.isnan(held) else None
     if "tpot_mean_ms" not in now.keys() & before.keys():
         return None
     return _diagnosis(
         "decode-bound",
         f"{flat}; the time for each output token rose from {before['tpot_mean_ms']:,.1f} to "
         f"{now['tpot_mean_ms']:,.1f} ms.",
+        kind,
     )
+
+
+def _held_by_engine(cell: CellSummary) -> float:
+    """Return the mean requests in the engine, or NaN with no metrics.
+
+    vLLM sets its gauges after each step. They miss the prompts that came and ended within it, and
+    as many again that wait to join the next one.
+    """
+    now = cell.figures
+    gauged = now.get("server_running_mean", math.nan) + now.get("server_waiting_mean", math.nan)
+    return gauged + 2 * now.get("requests_per_s", 0) * now.get("prefill_mean_ms", 0) / 1e3
+
+
+def _prompts_take_the_time(cell: CellSummary, lowest: CellSummary, *, has_metrics: bool) -> bool:
+    now, idle = cell.figures, lowest.figures
+    if now["input_tokens_per_s"] < _PROMPT_HEAVY * now["output_tokens_per_s"]:
+        return False
+    # Prompts that were sent all at once also waited for each other.
+    prompt_s = idle["ttft_mean_ms"] / 1e3 / ((lowest.key.finite and lowest.users) or 1)
+    prompts_at_once = now["requests_per_s"] * prompt_s
+    if has_metrics or prompts_at_once < 0.5:
+        return prompts_at_once >= 0.5
+    # Seats that each work alone look the same, but there a prompt holds nobody else up.
+    if "tpot_mean_ms" in now.keys() & idle.keys():
+        return now["tpot_mean_ms"] >= _SLOWED_DECODE * idle["tpot_mean_ms"]
+    return prompts_at_once < 1.5

@@ -1,14 +1,15 @@
 """Finds a pause of the whole server, such as a TPU's compilation of a new shape, from rows alone.
 
-A stall is a long time with no first or last token, through which the open requests took that
-much longer than their like did at other times, and which their prompts' prefill cannot explain.
+A stall is a long time with no first or last token, through which the open requests took that much
+longer than their like ever do at other times, and which their prompts' prefill cannot explain.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from locust_llm_reports.cells.rows import Rows
+from locust_llm_reports.cells.rows import Floats, Rows
 from locust_llm_reports.cells.warnings import CellWarning
 from locust_llm_reports.cells.window import Window
 
@@ -18,12 +19,17 @@ _FEWEST_PEERS = 3
 _STEP_TOKENS = 8192  # of prompts that a step may work on without finishing them
 
 
-def check_stalls(rows: Rows, window: Window, client_lag_s: float) -> Iterator[CellWarning]:
+def check_stalls(
+    rows: Rows, window: Window, client_lag_s: float, longest_gap_s: float = math.inf
+) -> Iterator[CellWarning]:
+    """`longest_gap_s` is between two tokens, of the replies begun in the window that were timed."""
     rows = rows.succeeded
     rows = rows.where(~np.isnan(rows["ttft_ms"] + rows["input_tokens"] + rows["output_tokens"]))
     sent, ttft_s, e2e_s = rows["sent_at"], rows["ttft_ms"] / 1e3, rows["e2e_ms"] / 1e3
     first, end = sent + ttft_s, sent + e2e_s
     inputs, outputs = rows["input_tokens"].clip(1), rows["output_tokens"].clip(1)
+    token_s = (e2e_s - ttft_s) / outputs
+    gaps_timed = window.holds(sent) & (rows["itl_weight"] > 0) & (rows["untimed_frames"] == 0)
     events = np.sort(np.concatenate([first, end, [window.start]]))
     events = events[events >= window.start]
     for index in np.argsort(-np.diff(events))[:_SILENCES_TRIED]:
@@ -32,11 +38,16 @@ def check_stalls(rows: Rows, window: Window, client_lag_s: float) -> Iterator[Ce
         peers = (sent >= window.start) & ((end <= start) | (sent >= stop))
         if not caught.any() or sent[caught].min() >= window.end or peers.sum() < _FEWEST_PEERS:
             continue
-        # Attention makes prefill grow faster than the prompt.
-        longer = np.maximum(1, inputs[caught] / np.median(inputs[peers])) ** 2
-        usual_s = np.quantile(ttft_s[peers], 0.75) * longer
-        usual_s += np.quantile(((e2e_s - ttft_s) / outputs)[peers], 0.75) * outputs[caught]
-        stall_s = min(stop - start, float(np.median(e2e_s[caught] - usual_s)))
+        # Requests in a queue are late for many reasons. Those that are streaming tell the truth.
+        if (streaming := caught & (first <= start)).any():
+            late_s = (token_s[streaming] - _slowest_usual(token_s[peers])) * outputs[streaming]
+            if (streaming & gaps_timed).any():
+                late_s = np.minimum(late_s, longest_gap_s)
+        else:
+            # Attention makes prefill grow faster than the prompt.
+            longer = np.maximum(1, inputs[caught] / np.median(inputs[peers])) ** 2
+            late_s = ttft_s[caught] - _slowest_usual(ttft_s[peers]) * longer
+        stall_s = min(stop - start, float(np.median(late_s)))
 
         prefilling = (sent < stop) & (first >= stop)
         completed = inputs[prefilling & (first < stop + 0.1 * (stop - start))].sum()
@@ -49,3 +60,9 @@ def check_stalls(rows: Rows, window: Window, client_lag_s: float) -> Iterator[Ce
                 "request(s) open, as a TPU does to compile a new shape.",
             )
             return
+
+
+def _slowest_usual(seconds: Floats) -> float:
+    """Return a time as far past their p90 as that is past their p10, or more if they are few."""
+    low, high = np.quantile(seconds, [0.1, 0.9]).clip(1e-6)
+    return float(high * (high / low) ** (1 + 15 / len(seconds)))

@@ -1,5 +1,6 @@
 """Summarizes a run folder. A cell's verdict is worked out here alone, for a live run too."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from locust_llm_reports.cells.checks import check_cell
 from locust_llm_reports.cells.figures import add_figures
 from locust_llm_reports.cells.rows import Floats, Rows, known
 from locust_llm_reports.cells.summary import CellSummary
+from locust_llm_reports.curves.drift import Drift, apply_drift_checks
 from locust_llm_reports.diagnosis.causes import explain, explain_curves
 from locust_llm_reports.diagnosis.server_view import add_server_throughput, timeline
 from locust_llm_reports.diagnosis.utilization import apply_roofline
@@ -54,7 +56,7 @@ class CellSummarizer:
         cell = CellSummary(run.info.label, record.key, simulated=run.info.server.simulated)
         add_figures(cell, record, rows, itl, slo_of(record, options))
         cell.warnings = check_cell(cell, record, rows)
-        explain(cell, record, rows, run.server)
+        explain(cell, record, rows, itl, run)
         add_server_throughput(cell, record, run)
         if options.hardware and self._model:
             time_scale = run.info.server.time_scale
@@ -85,12 +87,28 @@ def load_run_folder(folder: Path, given: AdviceOptions) -> Source:
     return summarize_run(read_run(folder), given)
 
 
+def _add_drift(source: Source, drifts: Sequence[Drift], checks: int) -> None:
+    for drift in drifts:
+        if drift.is_real:
+            source.cautions.append(
+                f"Drift: the server became {drift.change} during the run. {drift.evidence} So "
+                "levels differ for another reason than their load, and the knee and the cap may "
+                "be wrong. Find what changed, and start a new run."
+            )
+        else:
+            source.notes.append(f"No drift was found: {drift.evidence}")
+    if len(drifts) < checks:
+        source.notes.append("A check for drift gave no usable figures, so drift is not ruled out.")
+
+
 def summarize_run(run: RunData, given: AdviceOptions) -> Source:
     info, options = run.info, advice_options(run.info, given)
     summarizer = CellSummarizer(run, options)
     cells = [summarizer.summarize(record) for record in info.finished_cells]
-    explain_curves(cells)
     source = Source(run.folder, cells, options, list(info.notes), info, timeline(run))
+    checks = [summarizer.summarize(each) for each in info.cells if each.state == "drift_check"]
+    _add_drift(source, list(apply_drift_checks(info.cells, cells, checks)), len(checks))
+    explain_curves(cells, info.server.known_kind)
     if shares := [c.figures["itl_sample_share"] for c in cells if "itl_sample_share" in c.figures]:
         source.notes.append(
             f"Under heavy load, ITL's percentiles come from a random sample of replies: in "
