@@ -98,7 +98,8 @@ def _baseline_label(sources: Sequence[Source], wanted: str | None) -> str | None
 
 
 def _folder(sources: Sequence[Source], out: Path | None) -> Path:
-    own = sources[0].path if len(sources) == 1 and sources[0].info else None
+    is_one_run = len(sources) == 1 and sources[0].info and not sources[0].joined
+    own = sources[0].path if is_one_run else None
     if out is None:
         return own or Path("runs") / f"report-{datetime.now():%Y%m%d-%H%M%S}"
     if (out / RUN_FILE).exists() and not (own and own.resolve() == out.resolve()):

@@ -154,7 +154,7 @@ class Workers:
 @pytest.mark.parametrize("name", SERVERS)
 def test_a_rising_and_falling_load_settles_within_the_slo_and_gives_replicas_back(name, loop):
     result = measured(name)
-    cap, workers = result.curve.at(result.shape.cap), Workers(result)
+    cap, workers = result.shape.at_cap, Workers(result)
     for caps in (0.3, 1.2, 3, 7, 4, 1.5, 0.02):  # the load, in what one replica carries at its cap
         for _ in range(2 * 3600 // TICK_S):
             if loop == "users":

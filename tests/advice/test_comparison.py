@@ -50,7 +50,7 @@ def test_the_pick_follows_safe_throughput_beyond_the_error_bars(sources, headlin
     [
         ({1: 200, 8: 1450, 32: 2000, 128: 2000}, "They scale alike"),
         ({1: 100, 8: 300, 32: 600, 128: 1000}, "They scale differently"),
-        ({1: 100, 8: 300, 32: 600, 128: 1000}, "at 32 users, and b is still scaling at 128 users."),
+        ({1: 100, 8: 300, 32: 600, 128: 1000}, "about 19 users, and b is still scaling at 128"),
     ],
 )
 def test_curves_scale_alike_only_if_they_do_at_every_level(curve, words):
@@ -79,4 +79,4 @@ def test_a_curve_that_falls_behind_is_not_said_to_be_still_scaling():
     behind = source("b", curve={1: 100, 8: 800, 32: 2000, 128: 4000})
     behind.cells[-1].warnings.append(CellWarning("overloaded", "The queue grew."))
     said = pick(compared(source("a"), behind)).sentences
-    assert "a stops scaling at 32 users, and b falls behind at 128 users." in said
+    assert "a stops scaling at about 19 users, and b falls behind at 128 users." in said

@@ -17,4 +17,4 @@ def test_auto_chooses_its_levels_in_a_real_run_too(tmp_path):
     (summary,) = map(read_json, tmp_path.glob("runs/*/summary.json"))
     levels = [cell["users"] for cell in summary["cells"]]
     assert levels[:2] == [1, 2], done.output
-    assert levels[-1] == 8
+    assert 8 in levels

@@ -5,7 +5,7 @@ from made_up_cells import cell
 
 from locust_llm_core.slo import parse_slo
 from locust_llm_reports.curves.curve import group_curves
-from locust_llm_reports.curves.search import FIRST_LEVEL, next_level
+from locust_llm_reports.curves.search import next_level
 from locust_llm_reports.curves.shape import curve_shape
 
 
@@ -15,10 +15,10 @@ def server(seats, slowdown):
 
 
 def search(measure, slo=None):
-    made, level = [], FIRST_LEVEL
+    made, level = [], 1
     while level:
         made.append(measure(level))
-        level = next_level(made, slo)
+        level = next_level(made, slo, 10 - len(made))
     levels = [each.users for each in made]
     assert len(set(levels)) == len(levels) <= 10
     return curve_shape(group_curves(made)[0], slo), levels
@@ -29,11 +29,12 @@ def test_ten_cells_find_any_knee_from_8_to_512_within_15_percent(slowdown):
     knees = set()
     for seats in [*range(8, 40), *range(40, 900, 3)]:
         rate = server(seats, slowdown)
-        knee = next(users for users in itertools.count(1) if rate(users) >= 0.9 * rate(seats))
+        enough = 0.9 * rate(seats)
+        knee = next(users for users in itertools.count(1) if rate(users) >= enough * (1 - 1e-9))
         if 8 <= knee <= 512:
             knees.add(knee)
             reading, levels = search(lambda users, rate=rate: cell(users, 100 * rate(users)))
-            assert knee <= reading.knee <= 1.15 * knee, levels
+            assert knee <= reading.knee <= max(1.15 * knee, knee + 1), levels
     assert min(knees) == 8
     assert max(knees) >= 510
 

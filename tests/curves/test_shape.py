@@ -30,21 +30,22 @@ def result_of(made, slo=None, **deployment):
 
 def test_a_curve_that_rises_flattens_and_falls_gives_every_term():
     reading = result_of(sweep()).shape
-    assert (reading.peak, reading.knee, reading.cap) == (128, 64, 64)
-    assert (reading.interactive, reading.batch) == ((1, 16), (64, 128))
+    assert (reading.peak, reading.knee, reading.cap, reading.cap_measured) == (128, 64, 49, False)
+    assert (reading.interactive, reading.batch) == ((1, 16), (49, 128))
     assert (reading.avoid_from, reading.inversion) == (256, 512)
 
 
 def test_the_slo_lowers_the_cap_and_sets_the_interactive_limit():
-    reading = result_of(sweep(), "ttft_p95<2s").shape
-    assert (reading.knee, reading.cap, reading.highest_within_slo) == (64, 32, 32)
+    reading = result_of(sweep(), "ttft_p95<1.5s").shape
+    # TTFT goes from 1.3 s at 32 users to 2.5 s at 64, so it passes 1.5 s after 37.
+    assert (reading.knee, reading.cap, reading.highest_within_slo) == (64, 37, 32)
     assert reading.interactive == (1, 32)
     assert "SLO" in reading.cap_reason
 
 
 def test_a_loose_slo_is_met_past_the_cap_but_does_not_raise_it():
     reading = result_of(sweep(), "ttft_p95<10s").shape
-    assert (reading.cap, reading.highest_within_slo) == (64, 256)
+    assert (reading.cap, reading.highest_within_slo) == (49, 256)
 
 
 def test_one_percent_of_failures_lowers_the_cap():
@@ -102,6 +103,7 @@ def test_an_open_loop_is_capped_below_the_rate_at_which_the_server_falls_behind(
             "model",
             cell_key("chat", Rate(rate)),
             figures={"requests_per_s": min(rate, 10), "requests": rate * 60, "window_s": 60},
+            kept_up=rate < 10,
         )
         for rate in (2, 4, 8, 16, 32)
     ]
@@ -123,18 +125,19 @@ def test_curves_on_one_chart_share_their_lowest_common_level_or_a_labels_cell():
 
 def test_replicas_leave_headroom_and_costs_count_every_replica_measured():
     # At the cap two replicas complete 18.5 requests/s: 7.4 each, with a fifth unused.
-    result = result_of(sweep(), replicas=2, target_rate=75, price_per_hour=9)
+    fine = [*sweep(), cell(60, 1790)]  # so that the cap is a measured level
+    result = result_of(fine, replicas=2, target_rate=75, price_per_hour=9)
     figures = result.planned.figures
     assert (figures["replicas_needed"], figures["cost_per_hour"]) == (11, 99)
     assert figures["cost_per_million_tokens"] == pytest.approx(18 / (1850 * 3600) * 1e6)
     assert figures["cost_per_thousand_requests"] == pytest.approx(18 / (18.5 * 3600) * 1e3)
     assert result.thresholds.limit == 32
-    assert result_of(sweep(), replicas=2, target_rate=74).planned.figures["replicas_needed"] == 10
+    assert result_of(fine, replicas=2, target_rate=74).planned.figures["replicas_needed"] == 10
 
 
 def test_the_limit_counts_requests_in_flight_and_not_users_who_think():
     made = [cell(users, rate, mean_in_flight=users / 4) for users, rate in THROUGHPUT.items()]
-    assert result_of(made).thresholds.limit == 16
+    assert result_of(made).thresholds.limit == 49 // 4
 
 
 any_cell = st.builds(

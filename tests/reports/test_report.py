@@ -81,7 +81,7 @@ def test_every_rendering_gives_the_same_answer_and_says_that_it_is_simulated(com
     answers = read_json(folder / "summary.json")["answers"]
     assert answers[0]["headline"].startswith("Pick small: ")
     assert answers[1]["headline"] == "Stops scaling at 16 users. Cap each replica there."
-    assert any("run 4 replicas for 40.00 an hour" in each for each in answers[1]["sentences"])
+    assert any("run 5 replicas for 50.00 an hour" in each for each in answers[1]["sentences"])
     assert "Simulated: the figures for small and large" in done.stdout
     assert answers[0]["headline"] in done.stdout
     for text in (Page(markdown).text, Page((folder / "report.html").read_text()).text):
@@ -161,7 +161,7 @@ def test_a_runs_own_options_hold_until_a_flag_replaces_them(tmp_path):
     run = RecordedRun(tmp_path / "run", slo="ttft_p95<50ms", target_rate="20").sweep(4)
     assert report_on(run).exit_code == 1
     assert report_on(run, slo="ttft_p95<1s", headroom="50").exit_code == 0
-    assert read_json(run / "summary.json")["curves"][0]["replicas_needed"] in (5, 6)
+    assert read_json(run / "summary.json")["curves"][0]["replicas_needed"] == 7
 
 
 def test_a_profiles_own_slo_is_reported_but_is_no_gate(tmp_path):

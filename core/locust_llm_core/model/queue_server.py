@@ -104,7 +104,7 @@ class QueueServer:
         if traits.exclusive_share:
             turn_at = max(self.now, self._prompts_free_at)
             self._prompts_free_at = turn_at + first_s * traits.exclusive_share
-            first_at += turn_at - self.now
+            first_at = max(first_at, turn_at + first_s)
         heapq.heappush(self._prefilling, (first_at, next(self._order), decode_s, job))
 
     def _end(self, job: Job) -> Job:

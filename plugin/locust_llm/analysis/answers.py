@@ -84,7 +84,7 @@ class Answers:
         cells = self._summaries_of(question.folder, records)
         slo = slo_of(records[-1], advice_options(info))
         slo = slo and slo.applying_to(cells[-1])
-        return LevelChoice(next_level(cells, slo))
+        return LevelChoice(next_level(cells, slo, question.cells_left))
 
     def _find_invalid(self, folder: str) -> CellNumbers:
         records = read_run_info(Path(folder)).finished_cells

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from locust_llm_reports.advice.capacity import best_safe_cell
+from locust_llm_reports.advice.picks import Ranking, rank
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import THROUGHPUTS, Ratio, ratio
 
-ALIKE = 1.05  # a smaller ratio decides nothing
 _STATISTICS = ("p95", "p50", "mean", "p99", "p90")
 
 
@@ -27,61 +26,57 @@ class Difference:
 class Comparison:
     reference: CurveResult
     candidate: CurveResult
-    figure: str  # the throughput that both have
     differences: list[Difference]
-    best: tuple[CellSummary | None, CellSummary | None]  # each one's best safe cell
-    advantage: Ratio | None  # the candidate's there: per replica, or per cost if prices differ
-    by_cost: bool
+    ranking: Ranking  # of all the labels that ran this workload
     not_comparable: list[str]  # why the two may not be comparable
+
+    @property
+    def figure(self) -> str:
+        """The throughput that they all have."""
+        return self.ranking.figure
+
+    @property
+    def advantage(self) -> Ratio | None:
+        """The candidate's safe throughput over the reference's, per replica or per cost."""
+        before, after = self.ranking.of(self.reference), self.ranking.of(self.candidate)
+        if not (before and after):
+            return None
+        old, new = before.score, after.score
+        value = new.value / old.value
+        down = math.hypot(1 - new.low / new.value, old.high / old.value - 1)
+        up = math.hypot(new.high / new.value - 1, 1 - old.low / old.value)
+        return Ratio(value, max(0.0, value * (1 - down)), value * (1 + up))
 
 
 def compare(results: Sequence[CurveResult], baseline_label: str | None = None) -> list[Comparison]:
     """The reference is --baseline, or else the first label that ran the workload."""
     comparisons = []
     for key in dict.fromkeys(result.curve.key for result in results):
-        rivals = [result for result in results if result.curve.key == key]
-        reference = next((f for f in rivals if f.curve.label == baseline_label), rivals[0])
-        for candidate in rivals:
-            if candidate is not reference and (figure := _shared_figure(reference, candidate)):
-                comparisons.append(_compare(reference, candidate, figure))
+        figure, rivals = _sharing_a_figure([each for each in results if each.curve.key == key])
+        if len(rivals) < 2:
+            continue
+        ranking = rank(rivals, figure)
+        reference = next((r for r in rivals if r.curve.label == baseline_label), rivals[0])
+        comparisons += [_compare(reference, r, ranking) for r in rivals if r is not reference]
     return comparisons
 
 
-def _shared_figure(*results: CurveResult) -> str | None:
-    cells = [cell for result in results for cell in result.curve.points]
-    return next((name for name in THROUGHPUTS if all(name in c.figures for c in cells)), None)
+def _sharing_a_figure(results: Sequence[CurveResult]) -> tuple[str, list[CurveResult]]:
+    """Return the throughput that the most curves have, and those curves."""
+    having = {
+        name: [r for r in results if all(name in cell.figures for cell in r.curve.points)]
+        for name in THROUGHPUTS
+    }
+    return max(having.items(), key=lambda pair: len(pair[1]))
 
 
-def _compare(reference: CurveResult, candidate: CurveResult, figure: str) -> Comparison:
+def _compare(reference: CurveResult, candidate: CurveResult, ranking: Ranking) -> Comparison:
     pairs = [(c, other) for c in reference.curve.points if (other := candidate.curve.at(c.level))]
-    differences = [Difference(*pair, dict(_ratios(*pair, figure))) for pair in pairs]
-    both = (reference, candidate)
-    # A curve that was cut short while still rising must not lose to one that went further.
-    rising = (f for f in both if f.shape.kind in ("still_scaling", "one_level"))
-    unbounded = (f for f in rising if not (f.shape.cap or f.failed_above))
-    highest = min((f.curve.points[-1].level for f in unbounded), default=math.inf)
-    before, after = (best_safe_cell(f.curve, f.slo, highest) for f in both)
-    advantage = ratio(after, before, figure) if before and after else None
-    old, new = (result.source.options for result in both)
-    scale = old.replicas / new.replicas
-    by_cost = False
-    if old.price_per_hour and new.price_per_hour and old.price_per_hour != new.price_per_hour:
-        scale, by_cost = scale * old.price_per_hour / new.price_per_hour, True
-    if advantage:
-        advantage = Ratio(*(bound * scale for bound in advantage))
+    differences = [Difference(*pair, dict(_ratios(*pair, ranking.figure))) for pair in pairs]
     not_comparable = list(_setup_differences(reference, candidate))
-    if not differences:
-        not_comparable.append("they have no valid level in common")
-    return Comparison(
-        reference,
-        candidate,
-        figure,
-        differences,
-        (before, after),
-        advantage,
-        by_cost,
-        not_comparable,
-    )
+    if not (reference.curve.points and candidate.curve.points):
+        not_comparable.append("one of them has no valid level")
+    return Comparison(reference, candidate, differences, ranking, not_comparable)
 
 
 def _ratios(before: CellSummary, after: CellSummary, figure: str) -> Iterator[tuple[str, Ratio]]:
@@ -118,10 +113,5 @@ def _setup_differences(reference: CurveResult, candidate: CurveResult) -> Iterat
 
 
 def _profile(result: CurveResult) -> dict[str, Any]:
-    profiles = result.source.info.profiles if result.source.info else []
-    key = result.curve.key
-    named = [profile for profile in profiles if profile.get("name") == key.profile]
-    # A context sweep keeps one profile for each length.
-    exact = (profile for profile in named if profile.get("input_tokens") == key.input_tokens)
-    profile = next(exact, named[0] if named else {})
+    profile = result.source.profile_of(result.curve.key)
     return {name: value for name, value in profile.items() if name not in ("slo", "description")}

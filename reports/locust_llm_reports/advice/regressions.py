@@ -1,13 +1,18 @@
 """The regression gate: changes for the worse that are over a share, and beyond the error bars."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 from locust_llm_reports.advice.comparison import Comparison
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
-from locust_llm_reports.curves.shape import MOST_FAILURES, failure_share
+from locust_llm_reports.curves.safety import MOST_FAILURES, failure_share, obstacle
 from locust_llm_reports.sources.source import Source
+
+_FALSE_ALARMS = 0.005  # of gates, over all the figures that one compares
+_DEVIATIONS_IN_AN_INTERVAL = 1.96
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,10 @@ def check_gate(
     first = baseline_label or next(iter(labels), "")
     references = {f.curve.key: f.curve for f in results if f.curve.label == first}
     references |= {c.reference.curve.key: c.reference.curve for c in comparisons}
-    found = [each for comparison in comparisons for each in _worse(comparison, share)]
+    # Of many figures, some fall outside their 95% intervals by chance, so the bars are widened.
+    tests = sum(len(each.ratios) for c in comparisons for each in c.differences)
+    deviations = NormalDist().inv_cdf(1 - _FALSE_ALARMS / max(1, tests))
+    found = [each for c in comparisons for each in _worse(c, share, deviations)]
     for lost in (cell for source in sources for cell in source.never_measured):
         curve = references.get(lost.key.curve)
         worked = curve and curve.at(lost.level)
@@ -49,14 +57,28 @@ def check_gate(
     return RegressionGate(share, found, compared, wanted - compared)
 
 
-def _worse(comparison: Comparison, share: float) -> Iterator[Regression]:
+def _worse(comparison: Comparison, share: float, deviations: float) -> Iterator[Regression]:
+    power = deviations / _DEVIATIONS_IN_AN_INTERVAL
     for difference in comparison.differences:
         before, after = difference.reference, difference.candidate
         for name, change in difference.ratios.items():
-            slower = change.value > 1 + share and change.low > 1
-            weaker = change.value < 1 - share and change.high < 1
-            if weaker if name == comparison.figure else slower:
+            value, low, high = change
+            if name == comparison.figure:
+                worse = value < 1 - share and value + (high - value) * power < 1
+            else:
+                # The latency of a queue that grows tells only how long the cell ran.
+                settled = obstacle(before, None) not in ("overload", "not_established")
+                worse = settled and value > 1 + share and value * (low / value) ** power > 1
+            if worse:
                 yield Regression(before, after, name, before.figures[name], after.figures[name])
         failed_before, failed_after = failure_share(before), failure_share(after)
-        if failed_after >= failed_before * (1 + share) + MOST_FAILURES:
+        chance = deviations * math.hypot(_failure_error(before), _failure_error(after))
+        least_rise = max(failed_before * share + MOST_FAILURES, chance if failed_before else 0)
+        if failed_after - failed_before >= least_rise:
             yield Regression(before, after, "failed", failed_before, failed_after)
+
+
+def _failure_error(cell: CellSummary) -> float:
+    """Return the standard error of the share that failed, doubled as failures come in runs."""
+    share, requests = failure_share(cell), cell.figures.get("requests")
+    return 2 * math.sqrt(share * (1 - share) / requests) if requests else 0.0

@@ -3,10 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from locust_llm_core.slo import Slo, parse_slo
 from locust_llm_reports.advice.autoscaling import Thresholds, derive_thresholds
-from locust_llm_reports.advice.capacity import add_capacity_figures, planning_cell
+from locust_llm_reports.advice.capacity import (
+    SafeRate,
+    add_replicas,
+    add_unit_costs,
+    carried_rate,
+    find_safe_rate,
+    planning_cell,
+    replicas_for,
+)
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import Curve, group_curves, normalize
 from locust_llm_reports.curves.shape import CurveShape, curve_shape
@@ -22,6 +31,44 @@ class CurveResult:
     baseline: CellSummary | None
     planned: CellSummary | None  # the level that replicas and cost are quoted at
     thresholds: Thresholds | None
+
+    @cached_property
+    def sizing(self) -> SafeRate | None:
+        """What a replica can be given, and how that is known. It may take a replay."""
+        planned = self.planned
+        return find_safe_rate(self.source, self.curve, self.slo, planned) if planned else None
+
+    @property
+    def safe_rate(self) -> float | None:
+        """The requests a second that one replica takes within the SLO, arriving at random."""
+        return (self.sizing.per_replica or None) if self.sizing else None
+
+    @property
+    def replicas_needed(self) -> int | None:
+        """The replicas that carry the target rate, with the headroom."""
+        return self._replicas_at(self.safe_rate) if self.source.options.target_rate else None
+
+    @property
+    def replicas_between(self) -> tuple[int, int] | None:
+        """The fewest and the most that the measured levels on both sides of the cap allow."""
+        span, needed, safe = self.shape.cap_between, self.replicas_needed, self.safe_rate
+        if not (span and needed and safe and self.planned):
+            return None
+        replicas = self.source.options.replicas
+        low, high = ((carried_rate(c) or 0) / replicas for c in map(self.curve.at, span) if c)
+        if safe < (carried_rate(self.planned) or 0) / replicas:
+            high = safe  # it is the random arrivals that hold the rate down, not the levels
+        return self._replicas_at(max(high, safe)) or needed, self._replicas_at(min(low, safe)) or 1
+
+    def _replicas_at(self, per_replica: float | None) -> int | None:
+        target, headroom = self.source.options.target_rate, self.source.options.headroom
+        return replicas_for(target, per_replica, headroom) if target and per_replica else None
+
+    @property
+    def replicas_are_at_most(self) -> bool:
+        """Whether the sweep ended before anything stopped it, so that fewer replicas may do."""
+        is_open = self.shape.cap is None and self.shape.kind != "saturated"
+        return is_open and self.replicas_needed != 1
 
     @property
     def failed_levels(self) -> list[float]:
@@ -52,16 +99,25 @@ def analyze(sources: Sequence[Source], baseline_label: str | None = None) -> lis
     baselines = normalize(list(origins), baseline_label)
     results = []
     for curve, source in origins.items():
-        for cell in curve.cells:
-            add_capacity_figures(cell, source.options)
         own_slo = curve.cells[-1].slo
         slo = source.options.slo or (parse_slo(own_slo, f"{source.path}: slo") if own_slo else None)
         slo = slo and slo.applying_to(curve.cells[-1])
         shape = curve_shape(curve, slo)
-        cap = curve.at(shape.cap)
+        cap = shape.at_cap
         thresholds = derive_thresholds(curve, cap, source.options.replicas) if cap else None
         planned = planning_cell(curve, shape, slo)
-        results.append(
-            CurveResult(source, curve, slo, shape, baselines.get(curve), planned, thresholds)
-        )
+        result = CurveResult(source, curve, slo, shape, baselines.get(curve), planned, thresholds)
+        _add_capacity_figures(result)
+        results.append(result)
     return results
+
+
+def _add_capacity_figures(result: CurveResult) -> None:
+    options, planned = result.source.options, result.planned
+    for cell in (*result.curve.cells, *filter(None, [planned])):
+        add_unit_costs(cell, options)
+        if options.target_rate and (total := carried_rate(cell)):
+            rate, sizing = total / options.replicas, result.sizing
+            if sizing and (cell is planned or sizing.basis == "replay"):
+                rate = sizing.per_replica if cell is planned else min(rate, sizing.per_replica)
+            add_replicas(cell, rate, options)

@@ -69,6 +69,7 @@ def _add_requests(cell: CellSummary, begun: Rows, span: float | None) -> None:
     failed = begun.where(begun.failed)
     cell.figures["requests"] = len(begun.succeeded) + len(failed)
     cell.figures["failed"] = len(failed)
+    cell.refused = int(np.isin(failed["http_status"], (429, 503)).sum())
     for status, count in Counter(sorted(failed["status"])).most_common():
         errors = failed["error"][failed["status"] == status]
         messages = Counter(sorted(error for error in errors if isinstance(error, str)))

@@ -45,6 +45,7 @@ class CellSummary:
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
     warnings: list[CellWarning] = field(default_factory=list)
     failures: list[FailureCause] = field(default_factory=list)
+    refused: int = 0  # of the failures, those with which a server says that it is full
     parts: list["CellSummary"] = field(default_factory=list)  # a mix's
     slo: str | None = None  # the one that goodput was counted against
     arrivals: str | None = None  # of an imported rate: constant, poisson or gamma, if it says

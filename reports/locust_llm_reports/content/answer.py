@@ -2,24 +2,36 @@
 
 from collections.abc import Iterator, Sequence
 
+from locust_llm_core.flags import flag
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Answer, Chart
+from locust_llm_reports.content.levels import as_typed, how_to_measure, why_unsafe
+from locust_llm_reports.content.replicas import (
+    replica_doubts,
+    replicas_and_cost,
+    unit_costs,
+)
 from locust_llm_reports.curves.curve import ratio
-from locust_llm_reports.curves.shape import interactive_limits, obstacle
+from locust_llm_reports.curves.safety import is_unsafe, obstacle, only_sheds
+from locust_llm_reports.curves.shape import interactive_limits
 
 
 def curve_answer(result: CurveResult, chart: Chart | None = None) -> Answer:
-    sentences = [
+    # What the reader must act on comes first: it is shown beside the headline.
+    leading = [*_failures(result), *_next(result), *replica_doubts(result)]
+    rest = [
         *_scaling(result),
         *_cap(result),
         *_ranges(result),
         *_why(result),
-        *_plan(result),
+        *replicas_and_cost(result),
         *_doubts(result),
     ]
-    return Answer(say.subject(result), _headline(result), sentences, _key_figures(result), chart)
+    sentences = list(dict.fromkeys([*leading, *rest]))
+    subject, figures = say.subject(result), _key_figures(result)
+    return Answer(subject, _headline(result), sentences, figures, chart, leading=len(leading))
 
 
 def context_answer(results: Sequence[CurveResult]) -> Answer:
@@ -46,7 +58,7 @@ def context_answer(results: Sequence[CurveResult]) -> Answer:
         )
     for result in results:
         advice = _next(result) if len(result.curve.points) > 1 else ()
-        details = [*advice, *_plan(result), *_doubts(result)]
+        details = [*advice, *replicas_and_cost(result), *_doubts(result)]
         if len(result.curve.points) != 1 or result.misses_gate or details:
             said = " ".join([_headline(result), *details])
             sentences.append(f"{result.curve.key.input_tokens:,} tokens: {said}")
@@ -63,37 +75,81 @@ def _load(result: CurveResult, level: float | None) -> str:
 
 
 def _headline(result: CurveResult) -> str:
-    cells = result.curve.cells
-    impossible = any(w.code == "beyond_hardware" for cell in cells for w in cell.warnings)
-    return _shape_and_cap(result) + " But the hardware cannot reach these figures." * impossible
+    said = _shape_and_cap(result)
+    if any(cell.warns("beyond_hardware") for cell in result.curve.cells):
+        said += " But the hardware cannot reach these figures."
+    return said
 
 
 def _shape_and_cap(result: CurveResult) -> str:
     shape, points = result.shape, result.curve.points
     if shape.kind == "no_data":
         if points and not any(cell.figures.get("requests", 1) for cell in points):
-            return "No request began in the window. Raise --duration."
+            return f"No request began in the window. Raise {flag('duration')}."
         return "No request succeeded." if points else "No cell is valid, so there is no answer."
-    said = {
+    said = _shape(result)
+    if result.failed_above and not shape.falls_behind:
+        said += f" It gave no result at {_load(result, result.failed_above)}."
+    found = {obstacle(cell, result.slo) for cell in points}
+    if result.slo and shape.highest_within_slo is None:
+        if found == {"slo_unmeasured"}:
+            return f"{said} The SLO could not be checked."
+        if "not_established" not in found:
+            return f"{said} No level meets the SLO."
+    if shape.cap is None:
+        if None in found:
+            return said
+        known = "is established as" if "not_established" in found else "is"
+        return f"{said} No level {known} safe."
+    where = f"at {_load(result, shape.cap)}"
+    if not shape.cap_measured:
+        where = f"at about {_load(result, shape.cap)} (estimated)"
+    elif said == f"Stops scaling {where}.":
+        where = "there"
+    replicas = result.source.options.replicas
+    return f"{said} Cap {'each replica' if replicas == 1 else f'the {replicas} replicas'} {where}."
+
+
+def _shape(result: CurveResult) -> str:
+    shape, points = result.shape, result.curve.points
+    if failing := _leading_failure(result):
+        share = say.failed_part(failing) or "Some"
+        verb = "are refused" if only_sheds(failing) else "fail"
+        return f"{share} of the requests {verb} at {say.load_of(failing)}."
+    behind = [cell for cell in points if obstacle(cell, None) == "overload"]
+    if shape.falls_behind or (behind and result.curve.key.axis == "rate"):
+        return f"Falls behind at {say.load_of(behind[0])}."
+    if shape.knee_between and shape.knee_estimate != shape.knee != shape.cap:
+        low, high = shape.knee_between
+        return f"Stops scaling between {say.exact(low)} and {_load(result, high)}."
+    return {
         "knee": f"Stops scaling at {_load(result, shape.knee)}.",
         "still_scaling": f"Still scaling at {say.load_of(points[-1])}.",
         "saturated": f"Already saturated at {say.load_of(points[0])}.",
         "unclear": "The error bars are too wide to show a knee.",
         "one_level": f"{say.throughput(result.curve, points[0])} at {say.load_of(points[0])}.",
     }[shape.kind]
-    if shape.falls_behind:
-        said = f"Falls behind at {say.load_of(points[-1])}."
-    elif result.failed_above:
-        said += f" It gave no result at {_load(result, result.failed_above)}."
-    if result.slo and shape.highest_within_slo is None:
-        if {obstacle(cell, result.slo) for cell in points} == {"slo_unmeasured"}:
-            return f"{said} The SLO could not be checked."
-        return f"{said} No level meets the SLO."
-    if shape.cap is None:
-        return said
-    where = "there" if shape.cap == shape.knee else f"at {_load(result, shape.cap)}"
-    replicas = result.source.options.replicas
-    return f"{said} Cap {'each replica' if replicas == 1 else f'the {replicas} replicas'} {where}."
+
+
+def _leading_failure(result: CurveResult) -> CellSummary | None:
+    """Return the lowest level that fails, unless the curve had flattened well before it."""
+    points, knee = result.curve.points, result.shape.knee
+    failing = next((cell for cell in points if obstacle(cell, None) == "failures"), None)
+    return None if failing and knee and knee < failing.level else failing
+
+
+def _failures(result: CurveResult) -> Iterator[str]:
+    if result.shape.kind == "no_data":
+        cells = result.curve.cells
+    elif failing := _leading_failure(result):
+        cells = [failing]
+    else:
+        return
+    causes = [cause for cell in cells for cause in cell.failures]
+    if commonest := max(causes, key=lambda cause: cause.count, default=None):
+        yield f"The commonest failure is {commonest.status}: {commonest.example}"
+    if cells[0] is next(iter(result.curve.points), None) and not only_sheds(cells[0]):
+        yield "Requests fail even at the lowest level: mend that first, and then run again."
 
 
 def _state(result: CurveResult, cell: CellSummary) -> str:
@@ -107,9 +163,6 @@ def _scaling(result: CurveResult) -> Iterator[str]:
     curve, shape = result.curve, result.shape
     peak = curve.at(shape.peak)
     if peak is None:
-        causes = [cause for cell in curve.cells for cause in cell.failures]
-        if commonest := max(causes, key=lambda cause: cause.count, default=None):
-            yield f"The commonest failure is {commonest.status}: {commonest.example}"
         return
     first = curve.points[0]
     growth = ratio(peak, first, curve.figure) if peak is not first else None
@@ -119,7 +172,7 @@ def _scaling(result: CurveResult) -> Iterator[str]:
         times = f", {say.number(growth.value)}x that of {say.load_of(first)}" if growth else ""
         verb = "reaches" if shape.kind == "still_scaling" else "peaks at"
         yield f"Throughput {verb} {say.throughput(curve, peak)} with {say.load_of(peak)}{times}."
-    if (knee := curve.at(shape.knee)) and shape.knee_bounds:
+    if (knee := curve.at(shape.knee)) and shape.knee_between:
         before = curve.points[curve.points.index(knee) - 1]
         reached = say.percent(curve.throughput(knee) / curve.throughput(peak))
         short = say.percent(curve.throughput(before) / curve.throughput(peak))
@@ -127,59 +180,45 @@ def _scaling(result: CurveResult) -> Iterator[str]:
             f"The knee is the lowest level with 90% of the peak: {say.load_of(knee)} reach "
             f"{reached}, and {say.load_of(before)} only {short}."
         )
-        if shape.knee_bounds[0] != shape.knee_bounds[1]:
-            sentence += f" The error bars allow {say.span(shape.knee_bounds, knee.unit)}."
+        if shape.knee_between != (before.level, knee.level):
+            sentence += f" The error bars allow {say.span(shape.knee_between, knee.unit)}."
         yield sentence
-    yield from _next(result)
 
 
 def _next(result: CurveResult) -> Iterator[str]:
     shape = result.shape
-    if result.next_levels:
-        levels = ",".join(f"{level:g}" for level in result.next_levels)
-        longer = " with a longer --duration" if shape.kind == "unclear" else ""
-        yield f"To find the knee, run --{result.curve.key.axis} {levels}{longer} next."
-    elif shape.kind == "saturated":
-        yield "One user keeps the server busy, so more only wait: add replicas instead."
+    if not result.next_levels:
+        if shape.kind == "saturated" and result.curve.points[0].users == 1:
+            yield "One user keeps the server busy, so more only wait: add replicas instead."
+        return
+    measure = how_to_measure(result, result.curve.key.axis, as_typed(result.next_levels))
+    if shape.cap_between:
+        low, high = shape.cap_between
+        between = f"{say.exact(low)} and {_load(result, high)}"
+        subject = "The highest safe level" if shape.cap_measured else "The cap"
+        yield f"{subject} lies between {between}. To measure it, {measure}"
+    elif shape.kind == "unclear":
+        levels = f"{flag(result.curve.key.axis)} {as_typed(result.next_levels)}"
+        yield f"To find the knee, run {levels} again with a longer {flag('duration')}."
+    else:
+        yield f"To find {'the knee' if result.planned else 'a safe level'}, {measure}"
 
 
 def _cap(result: CurveResult) -> Iterator[str]:
     curve, shape, slo = result.curve, result.shape, result.slo
-    if cap := curve.at(shape.cap):
-        yield f"At the cap of {say.load_of(cap)}, expect {_state(result, cap)}."
-        if shape.cap != shape.knee:
-            above = curve.points[curve.points.index(cap) + 1]
-            yield f"The cap is no higher because {_obstacle(result, above)}."
-        if result.thresholds and result.thresholds.limit != cap.users:
-            limit = say.counted(result.thresholds.limit, "request")
-            bursts = " It is a mean, so bursts would queue." * result.thresholds.fluctuates
-            yield f"That is a limit of {limit} in flight on each replica.{bursts}"
-    elif shape.peak and (shape.knee or all(obstacle(cell, slo) for cell in curve.points)):
-        yield f"There is no cap, because {_obstacle(result, curve.points[0])}."
+    if cap := shape.at_cap:
+        estimated = "" if shape.cap_measured else ", by an estimate between the levels"
+        yield f"At the cap of {say.load_of(cap)}, expect {_state(result, cap)}{estimated}."
+        if shape.cap_blocked_by:
+            yield f"The cap is no higher because {why_unsafe(result, shape.cap_blocked_by)}."
+    elif shape.peak:
+        obstacles = [obstacle(cell, slo) for cell in curve.points]
+        if obstacles[0] and (shape.knee or all(obstacles)):
+            yield f"There is no cap, because {why_unsafe(result, curve.points[0])}."
     if slo and (within := curve.at(shape.highest_within_slo)):
         goodput = within.figures.get("goodput_per_s")
         good = f", with a goodput of {say.number(goodput)} requests/s" if goodput else ""
         yield f"The highest level that meets the SLO ({slo}) is {say.load_of(within)}{good}."
-
-
-def _obstacle(result: CurveResult, cell: CellSummary) -> str:
-    where, figures = f"at {say.load_of(cell)}", cell.figures
-    shares = result.slo.shares_used(cell) if result.slo else {}
-    match obstacle(cell, result.slo):
-        case "failures":
-            return f"{where} {say.failed_part(cell) or 'some'} of the requests fail"
-        case "overload":
-            return f"{where} the server falls behind, and its queue keeps growing"
-        case "slo":
-            broken = max(shares, key=lambda limit: shares[limit] or 0)
-            value = say.limited(broken, broken.measured_ms(cell) or 0)
-            return f"{where} {broken.figure_name} is {value}, which breaks {broken}"
-    missing = next(limit for limit in shares if shares[limit] is None)
-    fix = "limit another figure"
-    if f"{missing.metric}_mean_ms" in figures:
-        sparse = "there are too few requests; raise --duration"
-        fix = sparse if result.source.info else f"limit {missing.metric}_mean instead"
-    return f"{where} {missing.figure_name} was not measured ({fix})"
 
 
 def _ranges(result: CurveResult) -> Iterator[str]:
@@ -198,17 +237,22 @@ def _ranges(result: CurveResult) -> Iterator[str]:
             yield f"No level suits interactive work: {wait} even with {say.load_of(first)}."
     if shape.batch:
         batch, top = say.span(shape.batch, unit), curve.at(shape.batch[1])
-        sustained = top and obstacle(top, None) != "overload"
+        sustained = not top or obstacle(top, None) != "overload"
         caveat = "" if sustained else ", for a job that ends: a queue builds up"
         yield f"For batch work, where latency does not matter, use {batch}{caveat}."
-    if shape.avoid_from:
-        yield (
-            f"Avoid {_load(result, shape.avoid_from)} and more: waits grow, "
-            "and throughput gains under 5% per doubling."
-        )
+    if avoided := curve.at(shape.avoid_from):
+        yield f"Avoid {say.load_of(avoided)} and more: {_harm(avoided)}."
     if (fallen := curve.at(shape.inversion)) and (peak := curve.at(shape.peak)):
         loss = say.percent(1 - curve.throughput(fallen) / curve.throughput(peak))
         yield f"At {say.load_of(fallen)} throughput has fallen {loss} below the peak."
+
+
+def _harm(cell: CellSummary) -> str:
+    if is_unsafe(cell, None):
+        return "requests fail" if obstacle(cell, None) == "failures" else "the queue keeps growing"
+    if preempted := cell.figures.get("server_preemptions"):
+        return f"waits grow, and the server preempted requests {say.counted(preempted, 'time')}"
+    return "waits grow, for little or no more throughput"
 
 
 def _why(result: CurveResult) -> Iterator[str]:
@@ -222,43 +266,6 @@ def _why(result: CurveResult) -> Iterator[str]:
                 f"{found.fix}"
             )
             return
-
-
-def _plan(result: CurveResult) -> Iterator[str]:
-    options, cell = result.source.options, result.planned
-    if not (options.target_rate or options.price_per_hour):
-        return
-    if cell is None:
-        yield "No level is known to be safe, so no replicas or cost are quoted."
-        return
-    figures = cell.figures
-    where = f"{say.load_of(cell)}, " + ("the cap" if result.shape.cap else "the best level seen")
-    if "replicas_needed" in figures and options.target_rate:
-        each = say.number(figures["requests_per_s"] / options.replicas)
-        cost = figures.get("cost_per_hour")
-        yield (
-            f"To carry {say.exact(options.target_rate)} requests/s with "
-            f"{say.exact(options.headroom * 100)}% headroom, run "
-            f"{say.counted(figures['replicas_needed'], 'replica')}"
-            f"{f' for {say.money(cost)} an hour' if cost else ''}: "
-            f"each completes {each} requests/s at {where}."
-        )
-    elif options.target_rate:
-        yield "To count replicas, give --input-tokens and --output-tokens: requests/s are unknown."
-    if costs := _costs(cell):
-        prices = say.listed(f"{say.money(cost)} per {unit}" for unit, cost in costs.items())
-        price = say.money(options.price_per_hour or 0)
-        yield f"At {price} a replica-hour, it costs {prices} when fully used at {where}."
-
-
-def _costs(cell: CellSummary) -> dict[str, float]:
-    units = ("million_tokens", "million_output_tokens", "million_input_tokens")
-    tokens = next((unit for unit in units if f"cost_per_{unit}" in cell.figures), "")
-    return {
-        unit.replace("_", " "): cell.figures[f"cost_per_{unit}"]
-        for unit in (tokens, "thousand_requests")
-        if f"cost_per_{unit}" in cell.figures
-    }
 
 
 def _doubts(result: CurveResult) -> Iterator[str]:
@@ -276,16 +283,17 @@ def _key_figures(result: CurveResult) -> dict[str, str]:
     curve, shape, cell = result.curve, result.shape, result.planned
     figures = {}
     if shape.cap:
-        figures["Cap"] = _load(result, shape.cap)
+        figures["Cap" if shape.cap_measured else "Cap, estimated"] = _load(result, shape.cap)
     if peak := curve.at(shape.peak):
         figures[f"Most {say.UNITS[curve.figure]}"] = say.number(curve.throughput(peak))
     if shape.interactive and shape.kind != "one_level":
         figures["Interactive"] = say.span(shape.interactive, curve.unit)
     if shape.avoid_from:
         figures["Avoid from"] = _load(result, shape.avoid_from)
-    if cell and "replicas_needed" in cell.figures:
-        figures["Replicas"] = say.exact(cell.figures["replicas_needed"])
-    if cell and (costs := _costs(cell)):
+    if needed := result.replicas_needed:
+        at_most = result.replicas_are_at_most
+        figures["Replicas, at most" if at_most else "Replicas"] = say.exact(needed)
+    if cell and (costs := unit_costs(cell)):
         unit, cost = next(iter(costs.items()))
         figures[f"Cost per {unit.replace('million', '1M')}"] = say.money(cost)
     return figures

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from locust_llm_reports.advice.comparison import ALIKE, Comparison
+from locust_llm_reports.advice.comparison import Comparison
+from locust_llm_reports.advice.picks import ALIKE, Ranking
 from locust_llm_reports.advice.regressions import Regression, RegressionGate
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.content import wording as say
@@ -12,7 +13,7 @@ from locust_llm_reports.curves.curve import Ratio
 _SCALE_ALIKE = 1.1
 
 
-def pick(comparisons: Sequence[Comparison]) -> Answer:
+def pick(comparisons: Sequence[Comparison], gate: RegressionGate | None = None) -> Answer:
     """For the comparisons of one workload, which share their reference."""
     reference = comparisons[0].reference
     sentences = [sentence for each in comparisons for sentence in _evidence(each)]
@@ -22,48 +23,57 @@ def pick(comparisons: Sequence[Comparison]) -> Answer:
     simulated = any(f.source.simulated for c in comparisons for f in (c.reference, c.candidate))
     suffix = ", simulated" if simulated else ""
     subject = f"Which to pick for {say.workload_name(reference.curve.key)}{suffix}"
-    return Answer(subject, _choice(comparisons), sentences)
+    return Answer(subject, _choice(comparisons, gate), sentences)
 
 
-def _choice(comparisons: Sequence[Comparison]) -> str:
+def _choice(comparisons: Sequence[Comparison], gate: RegressionGate | None) -> str:
     if any(comparison.not_comparable for comparison in comparisons):
         return "No pick: the runs are not comparable."
-    scores: dict[CurveResult, Ratio] = {}
-    for comparison in comparisons:
-        if comparison.best[0]:
-            scores[comparison.reference] = Ratio(1.0, 1.0, 1.0)
-        if comparison.best[1]:
-            scores[comparison.candidate] = comparison.advantage or Ratio(0.0, 0.0, 0.0)
-    if len(scores) == 1:
-        return f"Pick {next(iter(scores)).curve.label}: no other has a safe level."
-    if comparisons[0].reference not in scores:
-        return "No pick: the reference has no safe level." if scores else "None has a safe level."
-    first, second, *_ = sorted(scores, key=lambda result: -scores[result].value)
-    lead = scores[first].value / scores[second].value
-    if lead < ALIKE or scores[first].low <= scores[second].high:
-        return f"{first.curve.label} and {second.curve.label} perform alike."
-    basis = "for the money" if comparisons[0].by_cost else "per replica"
-    return (
-        f"Pick {first.curve.label}: {say.number(lead)}x the throughput of "
-        f"{second.curve.label} {basis}."
-    )
+    ranking, reference = comparisons[0].ranking, comparisons[0].reference.curve
+    labels = [standing.result.curve.label for standing in ranking.standings]
+    if not labels:
+        return "None has a safe level."
+    if len(labels) == 1:
+        return f"Pick {labels[0]}: no other has a safe level."
+    worse = {
+        found.candidate.label
+        for found in (gate.regressions if gate else ())
+        if found.reference.key.curve == reference.key
+    }
+    if ranking.is_decided:
+        caveat = " But it fails the regression gate." if labels[0] in worse else ""
+        return f"Pick {labels[0]}: {_lead(ranking)}.{caveat}"
+    if failed := [label for label in sorted(labels[:2]) if label in worse]:
+        verb = "is" if len(failed) == 1 else "are"
+        return f"{say.listed(failed)} {verb} worse than {reference.label}: see the regression gate."
+    first, second = sorted(labels[:2])
+    unsure = ", as far as these levels show" if ranking.lead > ALIKE**3 else ""
+    return f"{first} and {second} perform alike{unsure}."
+
+
+def _lead(ranking: Ranking) -> str:
+    first, second, *_ = ranking.standings
+    about = "" if first.measured and second.measured else "about "
+    basis = "for the money" if ranking.by_cost else "per replica"
+    if ranking.up_to:
+        basis += f", up to {say.load(ranking.up_to, first.result.curve.unit)}"
+    label = second.result.curve.label
+    return f"{about}{say.number(ranking.lead)}x the throughput of {label} {basis}"
 
 
 def _evidence(comparison: Comparison) -> Iterator[str]:
     labels = comparison.reference.curve.label, comparison.candidate.curve.label
     if comparison.not_comparable:
         yield f"{say.listed(labels)} are not comparable: {'; '.join(comparison.not_comparable)}."
-    bests = (
-        f"{label} gives {say.number(cell.figures[comparison.figure])} "
-        f"{say.UNITS[comparison.figure]} at {say.load_of(cell)}"
-        if cell
-        else f"{label} has no safe level"
-        for label, cell in zip(labels, comparison.best, strict=True)
-    )
+    ranking = comparison.ranking
+    bests = [_best(ranking, result) for result in (comparison.reference, comparison.candidate)]
     slos = {comparison.reference.slo, comparison.candidate.slo}
     limits = "within their own limits" if len(slos) > 1 else "within the SLO"
     limits = limits if any(slos) else "without failures"
     yield f"At their best {limits}, {say.listed(bests)}."
+    if ranking.up_to:
+        last = say.load(ranking.up_to, comparison.reference.curve.unit)
+        yield f"Levels past {last} do not count: a curve that was still rising ends there."
     working = [d for d in comparison.differences if d.ratios.get(comparison.figure, [0])[0]]
     if len(working) > 1:
         low, high = working[0], working[-1]
@@ -82,8 +92,18 @@ def _evidence(comparison: Comparison) -> Iterator[str]:
             yield f"{labels[0]} {stops[0]}, and {labels[1]} {stops[1]}."
 
 
+def _best(ranking: Ranking, result: CurveResult) -> str:
+    if not (standing := ranking.of(result)):
+        return f"{result.curve.label} has no safe level"
+    amount = f"{say.number(standing.cell.figures[ranking.figure])} {say.UNITS[ranking.figure]}"
+    estimated = "" if standing.measured else "an estimated "
+    return f"{result.curve.label} gives {estimated}{amount} at {say.load_of(standing.cell)}"
+
+
 def _stop(result: CurveResult) -> str:
     shape, curve = result.shape, result.curve
+    if shape.knee_estimate and shape.knee_estimate != shape.knee != shape.cap:
+        return f"stops scaling at about {say.load(shape.knee_estimate, curve.unit)}"
     if shape.knee:
         return f"stops scaling at {say.load(shape.knee, curve.unit)}"
     if shape.falls_behind:
@@ -117,10 +137,11 @@ def multipliers(comparison: Comparison) -> ReportTable:
         ]
         if any(changes):
             columns.append(Column(heading, [_multiplier(*c) if c else "-" for c in changes]))
+    title = say.on(f"{new.label} as a multiple of {old.label}", say.workload_name(old.key))
+    if comparison.reference.source.simulated or comparison.candidate.source.simulated:
+        title += ", simulated"
     return ReportTable(
-        say.on(f"{new.label} as a multiple of {old.label}", say.workload_name(old.key))
-        + ", simulated"
-        * (comparison.reference.source.simulated or comparison.candidate.source.simulated),
+        title,
         columns,
         "Brackets hold 95% intervals; one that includes 1 shows no difference."
         if any(d.reference.intervals or d.candidate.intervals for d in differences)
@@ -150,7 +171,7 @@ def gate_answer(gate: RegressionGate) -> Answer:
 def _regression(found: Regression) -> str:
     before, after = found.reference, found.candidate
     subject = say.on(after.label, say.workload_name(after.key.curve))
-    suffix = ", simulated" * (before.simulated or after.simulated)
+    suffix = ", simulated" if before.simulated or after.simulated else ""
     return f"{subject}{suffix} at {say.load_of(before)}: {_change(found)}, against {before.label}."
 
 

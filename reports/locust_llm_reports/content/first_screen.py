@@ -45,7 +45,7 @@ def decision_table(results: Sequence[CurveResult]) -> ReportTable | None:
             for name in throughputs
         ),
         *(column(say.figure_name(wait), wait, say.duration) for wait in waits if wait),
-        column("Replicas", "replicas_needed", say.exact),
+        Column("Replicas", list(map(_replicas, results))),
         column("Cost a month", "cost_per_hour", lambda cost: say.number(cost * HOURS_A_MONTH)),
         column(_UNIT_COSTS.get(unit_cost or "", ""), unit_cost, say.money),
         Column("Limited by", list(map(_cause, results)), numeric=False, detail=True),
@@ -72,7 +72,15 @@ def _workload_names(results: Sequence[CurveResult]) -> list[str]:
 def _safe_load(result: CurveResult) -> str:
     if not (cell := result.planned):
         return "none found"
-    return say.load_of(cell) if result.shape.cap else f"{say.load_of(cell)}*"
+    if not result.shape.cap:
+        return f"{say.load_of(cell)}*"
+    return say.load_of(cell) if result.shape.cap_measured else f"about {say.load_of(cell)}"
+
+
+def _replicas(result: CurveResult) -> str:
+    if not (needed := result.replicas_needed):
+        return NOTHING
+    return f"at most {needed:,}" if result.replicas_are_at_most else f"{needed:,}"
 
 
 def _cause(result: CurveResult) -> str:
@@ -91,6 +99,10 @@ def _table_notes(results: Sequence[CurveResult]) -> Iterator[str]:
         yield f"Safe load is for {whose}{within}."
     if any(result.planned and not result.shape.cap for result in results):
         yield "* No cap was found: this is the best level that was seen to be safe."
+    if any(result.shape.cap_measured is False for result in results):
+        yield '"About" marks a load, and its figures, estimated between two measured levels.'
+    if any(r.replicas_needed and r.sizing and r.sizing.basis != "measured" for r in results):
+        yield "Replicas are an estimate."
     for options in (result.source.options for result in results if result.planned):
         if options.target_rate:
             yield (

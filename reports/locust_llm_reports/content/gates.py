@@ -11,7 +11,7 @@ from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.comparison import gate_answer
-from locust_llm_reports.curves.shape import MOST_FAILURES, failure_share
+from locust_llm_reports.curves.safety import MOST_FAILURES, failure_share
 from locust_llm_reports.sources.source import Source
 
 Result = Literal["error", "failed", "incomplete", "passed"]

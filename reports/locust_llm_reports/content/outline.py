@@ -112,7 +112,7 @@ def _choices(comparisons: Sequence[Comparison], gate: RegressionGate | None) -> 
         yield replace(comparison.gate_answer(gate), leading=_MOST_REASONS)
     for reference in dict.fromkeys(each.reference for each in comparisons):
         own = [each for each in comparisons if each.reference is reference]
-        answer = comparison.pick(own)
+        answer = comparison.pick(own, gate)
         yield replace(answer, leading=1) if own[0].not_comparable else answer
 
 
@@ -127,8 +127,7 @@ def _readings(
     for result in rest:
         name = "throughput" if len(results) == 1 else f"curve-{names[result]}"
         drawn = len(rest) <= _MOST_ANNOTATED_CHARTS
-        answer = curve_answer(result, annotated(result, name) if drawn else None)
-        readings[result] = replace(answer, leading=1) if result.shape.kind == "no_data" else answer
+        readings[result] = curve_answer(result, annotated(result, name) if drawn else None)
     return readings
 
 

@@ -7,10 +7,11 @@ from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Column, ReportTable
-from locust_llm_reports.curves.shape import failure_share, obstacle
+from locust_llm_reports.curves.safety import failure_share, obstacle
 
 NOTHING = "-"
-_SLO_RESULTS = {None: "met", "slo_unmeasured": "unknown"}
+_SLO_RESULTS = {None: "met", "slo_unmeasured": "unknown", "not_established": "not established"}
+_SAFETY = _SLO_RESULTS | {None: "yes"}
 _COSTS = {
     "cost_per_hour": "Cost per hour",
     "cost_per_million_tokens": "Per 1M tokens",
@@ -203,7 +204,7 @@ def costs(result: CurveResult) -> ReportTable | None:
         notes.append(f"Unit costs are for fully used replicas at {price} an hour each.")
         notes.append("Each bears the whole price, so do not add them up.")
     found = ("slo_unmeasured" if c.verdict == "invalid" else obstacle(c, result.slo) for c in cells)
-    safe = [{None: "yes", "slo_unmeasured": "unknown"}.get(each, "no") for each in found]
+    safe = [_SAFETY.get(each, "no") for each in found]
     columns = [_levels(cells), *columns, Column("Safe", safe, numeric=False)]
     return ReportTable(say.subject(result), columns, " ".join(notes), _cap_row(result))
 

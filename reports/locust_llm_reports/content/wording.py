@@ -9,7 +9,7 @@ from locust_llm_core.slo import Limit
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import IMPORTED, Curve
-from locust_llm_reports.curves.shape import failure_share
+from locust_llm_reports.curves.safety import failure_share
 
 UNITS = {
     "total_tokens_per_s": "tokens/s",

@@ -1,65 +1,79 @@
-"""Chooses the levels of `run --users auto`: long strides up, then a bracket that narrows."""
+"""Chooses levels while a run goes on: long strides up, then a bracket that narrows."""
 
 import math
 from collections.abc import Sequence
 
 from locust_llm_core.slo import Slo
 from locust_llm_reports.cells.summary import CellSummary
+from locust_llm_reports.curves.cap import find_cap, safe_cells
 from locust_llm_reports.curves.curve import Curve, group_curves
-from locust_llm_reports.curves.shape import (
-    BEYOND_KNEE,
+from locust_llm_reports.curves.knee import (
     KNEE_SHARE,
-    is_worthwhile,
-    obstacle,
-    peak_and_bend,
+    PRECISION,
+    Bend,
+    find_bend,
+    is_narrow,
 )
+from locust_llm_reports.curves.next_levels import completed_rate
+from locust_llm_reports.curves.safety import is_unsafe, obstacle, only_sheds
+from locust_llm_reports.curves.shape import is_worthwhile
 
-FIRST_LEVEL = 1  # an idle server: the baseline, and the floor under the autoscaler's thresholds
 MOST_USERS = 8192
-MOST_CELLS = 10
-_PRECISION = 1.15
 _CELLS_TO_NARROW = 3
+_RATE_PRECISION = 1.1
+_UNDER_CAPACITY = 0.88  # nearer to capacity, it takes long to show that a server keeps up
+_CROWDED = 1.3  # requests that take this much longer than at the lowest rate
 
 
-def next_level(cells: Sequence[CellSummary], slo: Slo | None) -> int | None:
-    """The number of users to try after these cells of one curve, or None when done."""
+def next_level(cells: Sequence[CellSummary], slo: Slo | None, cells_left: int) -> float | None:
+    """Return the users or the rate to try after these cells of one curve, or None when done."""
     curve = group_curves(cells)[0]
-    if len(cells) >= MOST_CELLS or not any(map(curve.throughput, curve.points)):
+    if cells_left <= 0 or not any(map(curve.throughput, curve.points)):
         return None
-    level = _choose(curve, slo)
+    by_users, top = curve.key.axis == "users", curve.points[-1].level
+    level = _choose_users(curve, slo, cells_left) if by_users else _choose_rate(curve, slo)
     # The generator could not hold an invalid level, and would not hold a higher one.
     invalid = (cell.level for cell in cells if cell.verdict == "invalid")
-    ceiling = min((each for each in invalid if each > curve.points[-1].level), default=math.inf)
+    ceiling = min((each for each in invalid if each > top), default=math.inf)
     if level is not None and level >= ceiling:
-        level = _between(curve.points[-1].level, ceiling)
+        level = _users_between(top, ceiling) if by_users else _rate_between(top, ceiling)
     return None if any(cell.level == level for cell in cells) else level
 
 
-def _choose(curve: Curve, slo: Slo | None) -> int | None:
-    points = curve.points
-    _, bend = peak_and_bend(curve)
-    top = points[-1].level
-    blocked = [cell for cell in points if obstacle(cell, slo) not in (None, "slo_unmeasured")]
-    flat = top >= BEYOND_KNEE * bend.level
-    if blocked and not (flat and bend.level < blocked[0].level):
-        below = [cell.level for cell in points if cell.level < blocked[0].level]
-        return _between(below[-1], blocked[0].level) if below else None
-    if bend is points[0]:
+def _choose_users(curve: Curve, slo: Slo | None, cells_left: int) -> float | None:
+    points, bend = curve.points, find_bend(curve)
+    blocked = [cell for cell in points if is_unsafe(cell, slo)]
+    flat = bend.kind not in ("still_scaling", "one_level")
+    if blocked and not (flat and bend.cell.level < blocked[0].level):
+        if not (below := [cell.level for cell in points if cell.level < blocked[0].level]):
+            return None
+        cap = find_cap(curve, slo, bend)
+        guess = cap.cell.level if cap and not cap.measured else None
+        return _users_between(below[-1], blocked[0].level, guess)
+    if bend.cell is points[0]:
         return None if flat else _stride(curve)
-    if not blocked and _gains_at_top(curve, bend):
-        return min(MOST_USERS, int(top * 3))
-    guess = _guess_knee(curve, bend)
-    if not flat and guess * 2 > top:
+    if not blocked and cells_left >= _CELLS_TO_NARROW and _gains_at_top(curve, bend):
+        return min(MOST_USERS, int(points[-1].level * 3))
+    if not flat:
         return _stride(curve)
-    return _between(points[points.index(bend) - 1].level, bend.level, guess)
+    under = points[points.index(bend.cell) - 1]
+    return _users_between(under.level, bend.cell.level, _likely_knee(curve, bend))
 
 
-def _gains_at_top(curve: Curve, bend: CellSummary) -> bool:
+def _likely_knee(curve: Curve, bend: Bend) -> float:
+    """With no sign of a queue the estimate is the highest that the knee can be: aim lower."""
+    gap, enough = bend.gap, KNEE_SHARE * curve.throughput(bend.peak)
+    if not gap or gap.full_at < gap.high.level:
+        return bend.estimate
+    lowest = gap.first_level(lambda level: gap.most_throughput(level) >= enough)
+    return math.sqrt(lowest * bend.estimate)
+
+
+def _gains_at_top(curve: Curve, bend: Bend) -> bool:
     """A curve that bends slowly has a higher peak, and so a higher knee, than was seen so far."""
     top = curve.points[-1]
-    past = [cell for cell in curve.points if bend.level <= cell.level <= top.level / BEYOND_KNEE]
-    room = top.level < MOST_USERS and len(curve.cells) <= MOST_CELLS - _CELLS_TO_NARROW
-    return room and bool(past) and is_worthwhile(curve, past[-1], top)
+    past = [c for c in curve.points if bend.cell.level <= c.level < top.level / PRECISION]
+    return top.level < MOST_USERS and bool(past) and is_worthwhile(curve, past[-1], top)
 
 
 def _stride(curve: Curve) -> int | None:
@@ -73,39 +87,41 @@ def _stride(curve: Curve) -> int | None:
     return min(MOST_USERS, int(last.level * factor)) if last.level < MOST_USERS else None
 
 
-def _guess_knee(curve: Curve, bend: CellSummary) -> float:
-    """Where throughput reaches the knee's share of the peak.
-
-    Below saturation the time per token (users over throughput) grows about linearly with users,
-    so the two levels under the bend are extended until they reach that throughput.
-    """
-    wanted = KNEE_SHARE * max(map(curve.throughput, curve.points))
-    under = [cell for cell in curve.points if cell.level < bend.level and curve.throughput(cell)]
-    if not under:
-        return bend.level
-    low = under[-1]
-    far = next((cell for cell in reversed(under) if cell.level * 2 <= low.level), None)
-
-    def pace(cell: CellSummary) -> float:
-        return cell.level / curve.throughput(cell)
-
-    def reach(other: CellSummary | None) -> float:
-        slope = max(0.0, (pace(other) - pace(low)) / (other.level - low.level)) if other else 0.0
-        room = 1 - wanted * slope
-        return wanted * (pace(low) - slope * low.level) / room if room > 0 else math.inf
-
-    # The chord to the bend overshoots a sharp knee, so it bounds the guess from above.
-    return min(reach(far), reach(bend))
-
-
-def _between(low: float, high: float, guess: float | None = None) -> int | None:
-    """A level inside the bracket that closes it if the guess is right; None once it is narrow."""
-    if high <= max(low * _PRECISION, low + 1):
+def _users_between(low: float, high: float, guess: float | None = None) -> int | None:
+    """Return a level that closes the bracket if the guess is right, or None once it is narrow."""
+    if is_narrow(low, high, whole=True):
         return None
-    if guess is None or high <= low * _PRECISION**2:
+    if guess is None or high <= low * PRECISION**2:
         level = round(math.sqrt(low * high))
-    elif guess * _PRECISION >= high:
-        level = math.ceil(high / _PRECISION)
+    elif guess * PRECISION >= high:
+        level = math.ceil(high / PRECISION)
     else:
-        level = int(max(low * _PRECISION, guess * math.sqrt(_PRECISION)))
+        level = int(max(low * PRECISION, guess * math.sqrt(PRECISION)))
     return int(min(max(level, low + 1), high - 1))
+
+
+def _choose_rate(curve: Curve, slo: Slo | None) -> float | None:
+    lowest, top = curve.points[0], curve.points[-1]
+    blocked = [c for c in curve.points if obstacle(c, slo) not in (None, "slo_unmeasured")]
+    if not blocked:
+        slowed = top.figures.get("e2e_mean_ms", 0) / lowest.figures.get("e2e_mean_ms", math.inf)
+        return _rounded(top.level * (1.5 if slowed > _CROWDED else 3))
+    ceiling = min(blocked[0].level, completed_rate(curve))
+    below = [cell.level for cell in curve.points if cell.level < blocked[0].level]
+    if not below:
+        if obstacle(lowest, slo) == "failures" and not only_sheds(lowest):
+            return None
+        if safe_cells(curve, slo):  # by chance the lowest was not, and a higher one is
+            return None
+        return _rounded(ceiling / 2)
+    if ceiling < blocked[0].level and _UNDER_CAPACITY * ceiling > _RATE_PRECISION * below[-1]:
+        return _rounded(_UNDER_CAPACITY * ceiling)
+    return _rate_between(below[-1], ceiling)
+
+
+def _rate_between(low: float, high: float) -> float | None:
+    return _rounded(math.sqrt(low * high)) if high > _RATE_PRECISION * low else None
+
+
+def _rounded(rate: float) -> float:
+    return float(f"{rate:.3g}")

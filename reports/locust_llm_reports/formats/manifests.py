@@ -17,7 +17,7 @@ _DEFAULT_MOST_REPLICAS = 10
 
 def to_manifests(result: CurveResult, options: ReportOptions) -> dict[str, str]:
     """Return the text of each file, or none for a curve without a cap."""
-    thresholds, cap = result.thresholds, result.curve.at(result.shape.cap)
+    thresholds, cap = result.thresholds, result.shape.at_cap
     if not thresholds or not cap:
         return {}
     environment = jinja2.Environment(
@@ -32,7 +32,8 @@ def to_manifests(result: CurveResult, options: ReportOptions) -> dict[str, str]:
         "name": options.deployment,
         "namespace": options.namespace,
         "subject": "".join(c if c.isprintable() else " " for c in say.subject(result)),
-        "cap": say.load_of(cap),
+        "cap": say.load_of(cap)
+        + ("" if result.shape.cap_measured else ", estimated between levels"),
         "cap_reason": result.shape.cap_reason,
         "replicas": say.counted(result.source.options.replicas, "replica"),
         "thresholds": thresholds,

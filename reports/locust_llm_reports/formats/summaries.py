@@ -24,7 +24,7 @@ COLUMNS = (
 )
 _SHAPE_KEYS = (
     *("peak", "knee", "inversion", "avoid_from", "cap", "cap_reason", "interactive"),
-    "highest_within_slo",
+    *("highest_within_slo", "knee_between", "cap_measured"),
 )
 
 
@@ -73,7 +73,7 @@ def to_json(
         "gates": list(map(asdict, gates)),
         "notes": [*document.cautions, *notes],
         "curves": [_curve(result) for result in results],
-        "comparisons": [_comparison(comparison) for comparison in comparisons],
+        "comparisons": [_comparison(comparison, comparisons) for comparison in comparisons],
         "cells": [_cell(cell) for result in results for cell in result.curve.cells],
         "files": files,
     }
@@ -96,7 +96,6 @@ def _cell(cell: CellSummary) -> dict[str, Any]:
 
 def _curve(result: CurveResult) -> dict[str, Any]:
     curve, baseline, thresholds = result.curve, result.baseline, result.thresholds
-    planned = result.planned.figures if result.planned else {}
     return {
         "label": curve.label,
         **curve.key._asdict(),
@@ -106,7 +105,9 @@ def _curve(result: CurveResult) -> dict[str, Any]:
         "throughput": result.shape.batch,
         "next_levels": result.next_levels,
         "slo": result.slo and str(result.slo),
-        "replicas_needed": planned.get("replicas_needed"),
+        "safe_rate": result.safe_rate and _rounded(result.safe_rate),
+        "replicas_needed": result.replicas_needed,
+        "replicas_between": result.replicas_between,
         "autoscaling": thresholds
         and {
             "limit": thresholds.limit,
@@ -119,12 +120,15 @@ def _curve(result: CurveResult) -> dict[str, Any]:
     }
 
 
-def _comparison(comparison: Comparison) -> dict[str, Any]:
+def _comparison(comparison: Comparison, all_of_them: Sequence[Comparison]) -> dict[str, Any]:
+    rivals = (each for each in all_of_them if each.ranking is comparison.ranking)
+    winner = None if any(each.not_comparable for each in rivals) else comparison.ranking.winner
     return {
         "label": comparison.candidate.curve.label,
         "reference": comparison.reference.curve.label,
         **comparison.reference.curve.key._asdict(),
         "not_comparable": comparison.not_comparable,
+        "pick": winner and winner.curve.label,
         "ratios": [
             {"level": difference.reference.level, "figure": name}
             | {key: _rounded(value) for key, value in change._asdict().items()}

@@ -17,6 +17,7 @@ from locust_llm_reports.sources.imported.folders import (
 )
 from locust_llm_reports.sources.imported.rows import some_of
 from locust_llm_reports.sources.imported.sweeps import to_sources
+from locust_llm_reports.sources.joining import join_runs
 from locust_llm_reports.sources.run_folder import load_run_folder
 from locust_llm_reports.sources.source import Source
 
@@ -45,6 +46,8 @@ def load_sources(paths: Sequence[Path], options: ReportOptions) -> list[Source]:
             sources += to_sources(each, options)
     reader.choices.check_all_met()
     _check_flags_apply(sources, options)
+    if options.baseline is None and options.fail_on_regression is None:
+        sources = join_runs(sources)
     _keep_labels_apart(sources)
     align_lengths([cell for s in sources if not s.info for cell in (*s.cells, *s.lost)])
     return sources

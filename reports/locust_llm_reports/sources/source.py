@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from locust_llm_core.runfolder.keys import CurveKey
 from locust_llm_core.runfolder.records import RunInfo
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.options import AdviceOptions
@@ -21,6 +23,7 @@ class Source:
     cautions: list[str] = field(default_factory=list)  # an import's guesses and skipped rows
     # Cells with no figures: an import's failed rows, or where a run broke off.
     lost: list[CellSummary] = field(default_factory=list)
+    joined: list[Path] = field(default_factory=list)  # earlier runs whose levels it also holds
 
     @property
     def labels(self) -> list[str]:
@@ -31,6 +34,14 @@ class Source:
     def simulated(self) -> bool:
         in_info = self.info is not None and self.info.server.simulated
         return in_info or any(cell.simulated for cell in self.cells)
+
+    def profile_of(self, key: CurveKey) -> dict[str, Any]:
+        """Return what run.json says of a curve's profile: nothing, for imported results."""
+        profiles = self.info.profiles if self.info else []
+        named = [profile for profile in profiles if profile.get("name") == key.profile]
+        # A context sweep keeps one profile for each length.
+        exact = (profile for profile in named if profile.get("input_tokens") == key.input_tokens)
+        return next(exact, named[0] if named else {})
 
     @property
     def never_measured(self) -> list[CellSummary]:

@@ -20,7 +20,9 @@ def annotated(result: CurveResult, name: str) -> Chart | None:
     if not curve.points:
         return None
     marks: dict[float, list[str]] = {}
-    for term, level in (("knee", shape.knee), ("cap", shape.cap)):
+    cap = "cap" if shape.cap_measured else "estimated cap"
+    knee = shape.knee if shape.cap_measured or shape.cap_blocked_by else None
+    for term, level in (("knee", knee), (cap, shape.cap)):
         if level:
             marks.setdefault(level, []).append(term)
     avoided = (shape.avoid_from, curve.points[-1].level) if shape.avoid_from else None

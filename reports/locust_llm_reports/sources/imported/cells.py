@@ -10,7 +10,7 @@ from locust_llm_core.runfolder.keys import Rate, Users, cell_key
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.cells.warnings import CellWarning
 from locust_llm_reports.curves.curve import IMPORTED, group_curves
-from locust_llm_reports.curves.shape import MOST_FAILURES, failure_share
+from locust_llm_reports.curves.safety import MOST_FAILURES, failure_share
 from locust_llm_reports.sources.imported.keeping_up import judge_rates
 from locust_llm_reports.sources.imported.loads import bound_users, choose_axis
 from locust_llm_reports.sources.imported.rows import (

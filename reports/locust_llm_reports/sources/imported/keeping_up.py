@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from locust_llm_reports.cells.keeping_up import MOST_LOST, NEARLY_ALL
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.cells.warnings import CellWarning
-from locust_llm_reports.curves.shape import failure_share
+from locust_llm_reports.curves.safety import failure_share
 
 _FAR_BEHIND = 0.9  # of the requests that should have been completed
 _LITTLE_WAITING = 0.005  # of the time spent sending: a server 3% short makes them wait 1.5%
