@@ -8,10 +8,14 @@ from functools import cache
 import numpy as np
 from virtual import VirtualRun
 
+from locust_llm_core.model import roofline
+from locust_llm_core.model.accelerator import Accelerator
 from locust_llm_core.model.batching_server import BatchingServer
+from locust_llm_core.model.buckets import token_buckets
 from locust_llm_core.model.queue_server import QueueServer, QueueTraits
 from locust_llm_core.model.replay import Replay
 from locust_llm_core.model.scheduler import Limits
+from locust_llm_core.model.transformer import find_model
 from locust_llm_core.workload.arrivals import arrivals
 from locust_llm_core.workload.conversations import Conversations
 from locust_llm_core.workload.files.loading import load_workload
@@ -69,8 +73,21 @@ class Batching:
 
 
 @dataclass(frozen=True)
+class Simulated:
+    """The model that `locust-llm simulate` serves, with its default flags."""
+
+    kv_tokens: int | None = None
+
+    def __call__(self, seed=0):
+        model, chips = find_model("gemma-3-12b", "--model"), roofline.parse_hardware("v6e-2x2")
+        limits = Limits(512, 8192, self.kv_tokens or roofline.kv_cache_tokens(model, chips))
+        steps = Accelerator(model, chips, token_buckets(8192, 0))
+        return BatchingServer(limits, steps.step_seconds)
+
+
+@dataclass(frozen=True)
 class Case:
-    server: Queue | Batching
+    server: Queue | Batching | Simulated
     profile: str = FIXED
     users: int | None = None
     rate: float | None = None
