@@ -40,6 +40,19 @@ class JunitOptions(Options):
 
     junit: Path | None = _advice(_parse_xml_path, "FILE", "write the gates there, as JUnit XML")
 
+    def clear_junit(self) -> None:
+        """Remove an earlier result, which CI would take for this one's, and try the path now."""
+        if not self.junit:
+            return
+        try:
+            self.junit.parent.mkdir(parents=True, exist_ok=True)
+            self.junit.write_bytes(b"")
+            self.junit.unlink()
+        except OSError as error:
+            raise InputError(
+                f"{flag('junit')}: cannot write {self.junit}: {error.strerror}. Name another file."
+            ) from None
+
 
 @dataclass(frozen=True, kw_only=True)
 class AdviceOptions(Options):

@@ -44,6 +44,7 @@ class Draft:
 
 def write_report(sources: Sequence[Path], out: Path | None, options: ReportOptions) -> Report:
     """Write every file. With no `out`, one run's go into its folder, and any other under runs/."""
+    options.clear_junit()
     loaded = load_sources(sources, options)
     return write_draft(draft_report(loaded, options), _folder(loaded, out))
 

@@ -89,3 +89,19 @@ def test_junit_never_replaces_another_kind_of_file(tmp_path, judge):
     run = RecordedRun(tmp_path / "run").sweep(4)
     with pytest.raises(InputError, match=r"--junit: .* \.xml"):
         judge(run, junit=run / "requests.csv")
+
+
+def test_an_earlier_result_does_not_outlive_a_report_that_was_refused(tmp_path, judge):
+    run = RecordedRun(tmp_path / "run").sweep(4)
+    judge(run)
+    with pytest.raises(InputError, match="nothing to compare"):
+        judge(run, fail_on_regression="10")
+    assert not (tmp_path / "results/gates.xml").exists()
+    with pytest.raises(InputError, match="--junit: cannot write"):
+        judge(run, junit=run / "requests.csv/gates.xml")
+
+
+def test_a_comparison_that_lacks_a_level_is_not_called_a_pass(tmp_path, judge):
+    main = RecordedRun(tmp_path / "a", "main").sweep(2, 4)
+    branch = RecordedRun(tmp_path / "b", "branch").sweep(2)
+    assert judge(main, branch, fail_on_regression="10")[:2] == (0, [("regression", "incomplete")])

@@ -109,6 +109,7 @@ class Run:
     def _measure(self) -> None:
         spec = self.spec
         try:
+            spec.options.clear_junit()
             plan = spec.options, spec.targets, spec.curves
             if spec.class_hosts:
                 preflight = preflight_each_host(*plan, spec.class_hosts)
