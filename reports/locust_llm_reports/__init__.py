@@ -22,7 +22,8 @@ def load_run(folder: str | os.PathLike[str]) -> "dict[str, pd.DataFrame]":
     from locust_llm_reports.sources.run_folder import summarize_run
 
     run = read_run(Path(folder))
-    columns, rows = summary_table(analyze([summarize_run(run, AdviceOptions())]))
+    source = summarize_run(run, AdviceOptions())
+    columns, rows = summary_table(analyze([source]), source.courses)
     summary = pd.DataFrame(rows, columns=columns)
     summary["warnings"] = summary["warnings"].where(summary["warnings"] != "")
     names = dict.fromkeys(("label", "profile", "verdict", "warnings"), "str")

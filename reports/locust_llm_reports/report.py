@@ -75,10 +75,11 @@ def write_draft(draft: Draft, folder: Path) -> Report:
     document, results = draft.document, draft.results
     files = [*_MAIN_FILES, *(chart.path for chart in document.charts), *draft.texts]
     notes = [note for source in draft.sources for note in source.notes]
+    courses = [course for source in draft.sources for course in source.courses]
     texts = draft.texts | {
-        "summary.csv": summaries.to_csv(results),
+        "summary.csv": summaries.to_csv(results, courses),
         "summary.json": summaries.to_json(
-            results, draft.comparisons, document, draft.gates, notes, files
+            results, courses, draft.comparisons, document, draft.gates, notes, files
         ),
         "summary.md": to_short_summary(document, draft.gates),
     }

@@ -3,6 +3,7 @@ import html.parser
 import re
 import shutil
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 from processes import locust_llm, read_csv, read_json
@@ -234,7 +235,8 @@ def test_the_servers_own_metrics_stand_beside_ours(tmp_path, undrawn):
                     for at in moments
                 ],
             )
-    report_on(run.folder)
+    *_, requests, cache = chart(report_on(run.folder), "over_time").panels
+    assert [np.nanmax(line.y) for line in [*requests.lines, *cache.lines]] == [4, 12, 25]
     assert re.search(r"\| 2\.0\dx \| sequence limit \|", (run.folder / "report.md").read_text())
 
 

@@ -28,7 +28,10 @@ class CellRecord(msgspec.Struct, kw_only=True):
     slo: str | None = None  # the profile's own
     finite: bool = False  # all at once or a trace: measured from first send to last finish
     # `repeated` ran to its end and was then replaced. A `drift_check` measures a level again.
-    state: Literal["running", "finished", "abandoned", "repeated", "drift_check"] = "running"
+    # `changing` is the time between the levels that a load shape held.
+    state: Literal["running", "finished", "abandoned", "repeated", "drift_check", "changing"] = (
+        "running"
+    )
     drift_check: bool = False  # whatever its state; it has a cell number of its own
     started_at: float = 0.0
     window_start: float | None = None
@@ -36,6 +39,8 @@ class CellRecord(msgspec.Struct, kw_only=True):
     workers: int = 1
     dataset_rows_used: int = 0  # by this profile so far, so that a resumed run repeats none
     rows: int = 0  # written to requests.csv
+    # Of a load that changed: seconds from started_at, each with the rate or the users then.
+    course: list[tuple[float, float]] = []
     overloaded: bool = False  # an open loop reached its limit of requests in flight
     users_alive: float = 1.0  # the mean share of the users that were running in the window
     loop_lag_max_ms: float = 0.0

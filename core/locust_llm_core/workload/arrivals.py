@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import msgspec
 
+from locust_llm_core.workload.following import following
 from locust_llm_core.workload.workload import Workload
 
 _MOST_IN_A_PERIOD = 40_000  # chance moves a count this large by half a percent
@@ -38,6 +39,9 @@ def arrivals(
 def _sequence(
     workload: Workload, level: float, seed: int, period_s: float | None
 ) -> Iterator[Arrival]:
+    if workload.traffic:
+        steady = _sequence(msgspec.structs.replace(workload, traffic=[]), 1.0, seed, None)
+        return map(Arrival, following(workload.traffic, (each.at_s for each in steady)))
     if trace := workload.trace:
         scale = (workload.trace_rate or level) / level
         rows = itertools.zip_longest(trace.at_s, trace.input_tokens, trace.output_tokens)

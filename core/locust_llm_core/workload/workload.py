@@ -277,6 +277,7 @@ class Workload(msgspec.Struct, kw_only=True):
     process: Process = "poisson"
     cv: float = 1.0  # of the gaps between a gamma process's arrivals
     trace: Trace | None = None
+    traffic: list[tuple[float, float]] = []  # seconds and rates for the arrivals to follow
     notes: list[str] = []  # on what was skipped, assumed or left unread in its files
 
     @property

@@ -80,6 +80,7 @@ def plan_test(
         command=_command(environment, users) + RunOptions.repeating_flags(given, "llm-"),
         resumable=names_its_plan(given) and not is_split and not suite.others_kept,
         manual=manual,
+        shaped=bool(environment.shape_class),
         run_time_s=locusts.run_time,
         stop_timeout_s=environment.stop_timeout or 0.0,
     )

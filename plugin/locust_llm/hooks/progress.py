@@ -61,8 +61,9 @@ def _describe(run: Run) -> str:
         return ""
     record, bar = attempt.record, "#" * round(attempt.phases.share_done * _BAR_WIDTH)
     in_flight = sum(report.in_flight for report in run.workers.reports)
+    load = "a changing load" if record.course else describe_load(record.key.load)
     return (
-        f"[{bar:-<{_BAR_WIDTH}}] {record.profile}, {describe_load(record.key.load)}: "
+        f"[{bar:-<{_BAR_WIDTH}}] {record.profile}, {load}: "
         f"{attempt.phases.phase}, {run.workers.now() - record.started_at:.0f} s, "
         f"{record.rows:,} done, {in_flight:,} in flight"
     )

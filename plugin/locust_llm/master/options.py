@@ -146,6 +146,13 @@ class RunOptions(JunitOptions, AdviceOptions, LoadOptions, ServerOptions):
         unset_means="until steady",
         form_label="Warm-up",
     )
+    traffic: Path | None = _load(
+        lambda text, _: Path(text).expanduser(),
+        "FILE",
+        "play a rate that changes, from a table of time and rate or a log of requests; "
+        "--duration fits it into that time",
+        is_path=True,
+    )
     max_in_flight: int = _load(
         partial(parse_count, high=MOST_USERS),
         "N",
@@ -161,6 +168,9 @@ class RunOptions(JunitOptions, AdviceOptions, LoadOptions, ServerOptions):
 
     def check(self) -> None:
         super().check()
+        if self.traffic and (self.users or self.rate):
+            other = flag("users" if self.users else "rate")
+            raise InputError(f"{flag('traffic')} and {other} both set the load. Give one of them.")
         self.check_server()
         if self.model_config:
             find_model(self.model_config, flag("model_config"))

@@ -9,7 +9,9 @@ from locust_llm.master.options import (
     LEVELS_AFTER_DEFAULT,
     LEVELS_OF_AUTO,
     LoadOptions,
+    RunOptions,
 )
+from locust_llm.master.traffic import with_traffic
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
 from locust_llm_core.runfolder.keys import (
@@ -73,6 +75,7 @@ class CurveSpec:
     def record(self, load: Load) -> CellRecord:
         record = CellRecord.of(CellKey(self.key, load))
         record.slo = self.workload.slo if self.workload else None
+        record.course = self.workload.traffic if self.workload else []
         return record
 
 
@@ -111,7 +114,15 @@ def plan_curves(
         played = [workload for curve in curves for workload in curve.workloads.values()]
         named = {w.name for w in played} | {part.name for w in played for part in w.parts}
         options.slo.check_parts(named, flag("slo"))
+    if isinstance(options, RunOptions) and options.traffic:
+        return [_following(curve, options.traffic, options.duration) for curve in curves]
     return curves
+
+
+def _following(curve: CurveSpec, file: Path, duration_s: float | None) -> CurveSpec:
+    workload, load = with_traffic(curve.workload, file, duration_s)
+    workloads = dict.fromkeys(curve.workloads, workload)
+    return CurveSpec(curve.name, workloads, workload, load.axis, (load,))
 
 
 def _own_workload(user_class: UserClass) -> Workload:

@@ -21,6 +21,7 @@ from locust_llm.master.preflight import Preflight, run_preflight
 from locust_llm.master.recorder import Recorder, unused_folder
 from locust_llm.master.resume import carry_on
 from locust_llm.master.runner import Attempt, CellRunner
+from locust_llm.master.shaped import ShapedLoad
 from locust_llm.master.sweep import Sweep
 from locust_llm.server.checks import ServerChecks
 from locust_llm.server.launch.variants import Variant
@@ -39,6 +40,7 @@ class RunSpec:
     command: list[str]
     resumable: bool = True
     manual: bool = False  # Locust sets the users, and says when to stop
+    shaped: bool = False  # it does so by a LoadTestShape
     run_time_s: float | None = None  # Locust's own limit
     stop_timeout_s: float = 0.0  # how long open requests may go on after the last cell
     earlier: RunInfo | None = None  # the run to carry on
@@ -118,7 +120,8 @@ class Run:
             spec.await_workers()
             self.runner = runner = self._open(preflight)
             if spec.manual:
-                self.cells = ManualLoad(runner, spec.options, spec.run_time_s)
+                follower = ShapedLoad if spec.shaped else ManualLoad
+                self.cells = follower(runner, spec.options, spec.run_time_s)
             else:
                 self.cells = Sweep(runner, spec.options)
             self.cells.run()
@@ -178,7 +181,7 @@ class Run:
         for record in info.cells:
             if record.state == "running":
                 record.state = "abandoned"
-        if held_to_the_end and not info.finished_cells:
+        if held_to_the_end and not (info.finished_cells or self.spec.shaped):
             notes.append(
                 "The test ended before its warm-up did, so there is no cell. Once all users have "
                 "started, run it for at least four times as long as one request takes. A higher "
@@ -200,7 +203,7 @@ class Run:
             again = shlex.join(["locust-llm", "report", str(recorder.folder)])
             self.error = f"{self.error} No report was written: {error} Then run: {again}".strip()
             exit_code = 3
-        if recorder.info.finished_cells or not self.spec.manual:
+        if recorder.info.finished_cells or self.spec.shaped or not self.spec.manual:
             self.exit_code = self.exit_code or exit_code
 
 

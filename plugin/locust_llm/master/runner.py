@@ -139,6 +139,11 @@ class CellRunner:
                 return window
         if phases.start is not None and phases.has_fixed_start:
             self.recorder.fold_gaps(phases.start, phases.settled_at)
+        elif (record := attempt.record).finite and record.rows:
+            self.recorder.fold_gaps(attempt.first_sent, phases.settled_at)
+            if record.course:
+                played_s = self.workers.now() - record.started_at
+                phases.share_done = min(1.0, played_s / record.course[-1][0])
         return None
 
     def finish(self, attempt: Attempt, start: float, end: float) -> None:

@@ -35,6 +35,16 @@ class TurnFigures:
     cache_hit_share: float | None
 
 
+@dataclass(frozen=True)
+class Trend:
+    """One figure at the start of a long cell, and at its end."""
+
+    figure: str
+    first: float
+    last: float
+    is_drift: bool
+
+
 @dataclass
 class CellSummary:
     label: str
@@ -50,6 +60,8 @@ class CellSummary:
     slo: str | None = None  # the one that goodput was counted against
     arrivals: str | None = None  # of an imported rate: constant, poisson or gamma, if it says
     diagnosis: Diagnosis | None = None
+    trends: list[Trend] = field(default_factory=list)
+    load_changed: bool = False  # its level is then a mean, and never was a steady load
     simulated: bool = False
     has_turns: bool = False
     # Whether the server kept up with a rate. None where the evidence shows neither, and for users.

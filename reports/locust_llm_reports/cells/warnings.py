@@ -18,6 +18,8 @@ FIXES = {
     "rows_lost": "Restore requests.csv from a copy, or run the cell again.",
     "thin_evidence": "Raise {duration}; for a trace or all_at_once, send more requests.",
     "not_steady": "Raise {warmup} or lower any {rate}, and keep other traffic off the server.",
+    "server_drift": "Look in the server's log and in the plots over time for a cause, such as a "
+    "cache that fills, a leak or other traffic. Plan with the worse figures.",
     "lengths_off_target": "Use a server that honours ignore_eos, and a context that fits.",
     "estimated_counts": "Let stream_options and usage through the server and any gateway.",
     "usage_disagrees": "Measure the server without its gateway, or have it stream and count all "

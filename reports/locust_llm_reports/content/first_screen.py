@@ -123,7 +123,8 @@ def doubts(cells: Sequence[CellSummary]) -> list[Doubt]:
     kinds: dict[tuple[str, str], list[tuple[CellSummary, CellWarning]]] = {}
     for cell in cells:
         for warning in cell.warnings:
-            kinds.setdefault((warning.severity, warning.code), []).append((cell, warning))
+            if warning.code != "server_drift":  # it has a headline of its own
+                kinds.setdefault((warning.severity, warning.code), []).append((cell, warning))
     several = len({(cell.label, cell.key.curve) for cell in cells}) > 1
     found = []
     for (severity, code), cases in sorted(kinds.items(), key=lambda kind: kind[0][0]):

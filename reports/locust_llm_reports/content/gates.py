@@ -11,7 +11,9 @@ from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.comparison import gate_answer
+from locust_llm_reports.content.over_time import course_answer
 from locust_llm_reports.curves.safety import MOST_FAILURES, failure_share
+from locust_llm_reports.over_time.course import Course
 from locust_llm_reports.sources.source import Source
 
 Result = Literal["error", "failed", "incomplete", "passed"]
@@ -39,6 +41,7 @@ def check_gates(
     compared = {result.curve.key.profile for result in results if regressions}
     gates += [gate for source in sources for gate in _never_measured(source, compared)]
     gates += [_slo(result) for result in results if result.source.options.slo and result.slo]
+    gates += [gate for s in sources for course in s.courses for gate in _of_course(course, s)]
     if regressions:
         gates.append(_regression(regressions, sources))
     return sorted(gates, key=lambda gate: list(_EXIT_CODES).index(gate.result))
@@ -67,10 +70,10 @@ def _mark(*sources: Source) -> str:
 
 def _measurement(source: Source) -> Gate:
     subject = (", ".join(source.labels) or source.path.name) + _mark(source)
-    cells = say.counted(len(source.cells), "cell")
-    if not source.cells:
+    cells = say.counted(len(source.all_cells), "cell")
+    if not source.all_cells:
         return Gate("measurement", subject, "error", "No cell was measured.")
-    if invalid := [cell for cell in source.cells if cell.verdict == "invalid"]:
+    if invalid := [cell for cell in source.all_cells if cell.verdict == "invalid"]:
         details = [
             f"{cell.profile} at {say.load_of(cell)}: {warning.evidence} {warning.fix}"
             for cell in invalid
@@ -92,6 +95,24 @@ def _requests(result: CurveResult) -> Gate:
     if result.shape.kind == "no_data":
         message = "No request succeeded in a valid cell."
         return Gate("requests", subject, "error", message, _causes(cells))
+    return _failures(subject, cells)
+
+
+def _of_course(course: Course, source: Source) -> Iterator[Gate]:
+    """Judge all the requests of a changing load together, unless its steps make a curve."""
+    if source.cells:
+        return
+    cell, answer = course.cell, course_answer(course)
+    if not cell.figures["requests_per_s"]:
+        yield Gate("requests", answer.subject, "error", "No request succeeded.", _causes([cell]))
+        return
+    yield _failures(answer.subject, [cell])
+    if source.options.slo and course.slo:
+        result: Result = "failed" if course.misses_slo else "passed"
+        yield Gate("slo", answer.subject, result, answer.headline, answer.sentences)
+
+
+def _failures(subject: str, cells: Sequence[CellSummary]) -> Gate:
     parts = [part for cell in cells for part in cell.parts]
     working = {p.profile for p in parts if p.figures.get("requests") != p.figures.get("failed")}
     if broken := [p for p in parts if p.profile not in working and p.figures.get("failed")]:
@@ -114,7 +135,7 @@ def _causes(cells: Sequence[CellSummary]) -> list[str]:
 
 
 def _never_measured(source: Source, compared: set[str]) -> Iterator[Gate]:
-    measured = {(cell.label, cell.profile) for cell in source.cells}
+    measured = {(cell.label, cell.profile) for cell in source.all_cells}
     tried = dict.fromkeys((cell.label, cell.profile) for cell in source.never_measured)
     for label, profile in tried:
         if (label, profile) not in measured and profile not in compared:

@@ -10,11 +10,12 @@ from datetime import UTC, datetime
 from locust_llm_reports.advice.comparison import Comparison
 from locust_llm_reports.advice.regressions import RegressionGate
 from locust_llm_reports.advice.results import CurveResult
-from locust_llm_reports.content import comparison, tables
+from locust_llm_reports.content import comparison, over_time, tables
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.answer import context_answer, curve_answer
 from locust_llm_reports.content.charts.context import by_length
 from locust_llm_reports.content.charts.curve import annotated, parts
+from locust_llm_reports.content.charts.over_time import split_off_main_panels, timeline_chart
 from locust_llm_reports.content.charts.side_by_side import side_by_side
 from locust_llm_reports.content.document import (
     Answer,
@@ -35,6 +36,7 @@ from locust_llm_reports.sources.source import Source
 _MOST_DECISIONS = 6
 _MOST_REASONS = 5
 _MOST_ANNOTATED_CHARTS = 6
+_MOST_TIMELINES = 4  # each run's own report has its plots over time
 _LONGEST_PROFILE = 600
 _UNFINISHED = {
     "running": "did not finish: it was killed, or is still going",
@@ -64,26 +66,40 @@ def outline(
         readings[results[0]] = replace(readings[results[0]], chart=None)
     else:
         main_chart = _take_main_chart(charts, bool(comparisons))
+    timelines = _timelines(sources, results)
+    if timelines and not main_chart:
+        source = next(iter(timelines))
+        main_chart, timelines[source] = split_off_main_panels(timelines[source], source)
+    courses = [course for source in sources for course in source.courses]
+    findings = [answer for source in sources for answer in over_time.soak_answers(source)]
+    findings += map(over_time.course_answer, courses)
+    curves_table, courses_table = decision_table(results), over_time.courses_table(courses)
     first_screen = FirstScreen(
-        _decisions(choices, readings, comparisons),
-        decision_table(results),
+        [*_decisions(choices, readings, comparisons), *findings[:_MOST_DECISIONS]],
+        curves_table or courses_table,
         main_chart,
-        doubts([cell for source in sources for cell in source.cells]),
+        doubts([cell for source in sources for cell in source.all_cells]),
     )
     several = sum(len(result.curve.points) > 1 for result in results) > 1
     overview = [tables.overview(results)] if several else []
     notes = (Notes(", ".join(source.labels), source.notes) for source in sources if source.notes)
     files = (File(name, text) for name, text in manifests.items())
     sections = [
-        _section("The answer in full", choices, overview, readings.values()),
+        _section("The answer in full", choices, overview, readings.values(), findings),
         _section("Curves", charts, (parts(result, names[result]) for result in results)),
+        _section(
+            "Over time",
+            [curves_table and courses_table],
+            timelines.values(),
+            map(over_time.outages_table, courses),
+        ),
         _section("Figures", (make(f) for f in results for make in (tables.figures, tables.parts))),
         _section("Side by side", (comparison.multipliers(c) for c in comparisons if c.differences)),
         _section("Replicas and cost", map(tables.costs, results)),
         _section("Autoscaling", [tables.thresholds(results, names)], files),
         _section("Inside the server", map(tables.server, results), map(_causes, results)),
         _section("Failures by cause", map(tables.failures, results)),
-        _section("Verdicts", _verdicts(results)),
+        _section("Verdicts", _verdicts(results), map(over_time.course_warnings, courses)),
         _section("Notes", notes, in_terminal=True),
         _section("Settings", *map(_settings, sources)),
     ]
@@ -91,7 +107,19 @@ def outline(
     title = say.listed(labels) if len(labels) <= 3 else f"{labels[0]} and {len(labels) - 1} others"
     cautions = list(dict.fromkeys(_cautions(sources, results, comparisons)))
     sections = [section for section in sections if section.blocks]
-    return Document(f"Capacity of {title}", cautions, sections, first_screen)
+    title = f"{title} under a changing load" if courses and not results else f"Capacity of {title}"
+    return Document(title, cautions, sections, first_screen)
+
+
+def _timelines(sources: Sequence[Source], results: Sequence[CurveResult]) -> dict[Source, Chart]:
+    timed = [source for source in sources if source.timeline]
+    charts = {}
+    for number, source in enumerate(timed if len(timed) <= _MOST_TIMELINES else [], start=1):
+        slos = [result.slo for result in results if result.source is source]
+        slos += (course.slo for course in source.courses)
+        if chart := timeline_chart(source, f"-{number}" if len(timed) > 1 else "", slos):
+            charts[source] = chart
+    return charts
 
 
 def _section(title: str, *groups: Iterable[Block | None], in_terminal: bool = False) -> Section:
@@ -169,14 +197,17 @@ def _cautions(
         )
     for source in sources:
         yield from source.cautions
-        if source.info and (source.info.state != "finished" or not source.cells):
+        if source.info and source.info.state != "finished" and source.courses:
+            ending = _UNFINISHED[source.info.state]
+            yield f"The run of {source.labels[0]} {ending}. It is reported as far as it got."
+        elif source.info and (source.info.state != "finished" or not source.all_cells):
             kept = say.counted(len(source.cells), "finished cell")
             resume = f"locust-llm run --resume --out {shlex.quote(str(source.path))}"
             yield (
                 f"The run of {source.labels[0]} {_UNFINISHED.get(source.info.state, 'ended')}. "
                 f"It has {kept if source.cells else 'no finished cell'}."
             ) + f" To run what is missing: {resume}" * source.info.resumable
-    cells = [cell for source in sources for cell in source.cells]
+    cells = [cell for source in sources for cell in source.all_cells]
     if invalid := sum(cell.verdict == "invalid" for cell in cells):
         total = say.counted(len(cells), "cell")
         yield f"Invalid, and left out of the answer: {invalid} of {total}."

@@ -88,7 +88,7 @@ def load(level: float, unit: str) -> str:
 
 
 def load_of(cell: CellSummary) -> str:
-    return load(cell.level, cell.unit)
+    return "a changing load" if cell.load_changed else load(cell.level, cell.unit)
 
 
 def span(levels: tuple[float, float], unit: str) -> str:

@@ -14,6 +14,7 @@ from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content.document import Answer, Document
 from locust_llm_reports.content.gates import Gate
+from locust_llm_reports.over_time.course import Course
 
 COLUMNS = (
     *("label", "profile", "users", "rate", "input_tokens", "output_tokens"),
@@ -35,6 +36,8 @@ def _rounded(value: float) -> float:
 def _row(cell: CellSummary) -> dict[str, Any]:
     row: dict[str, Any] = dict.fromkeys(COLUMNS)
     row |= {name: getattr(cell, name) for name in (*COLUMNS[:6], "verdict", "simulated")}
+    if cell.load_changed:  # with its mean as a level, a program would take it for a steady one
+        row |= {"users": None, "rate": None, "changing_load": True}
     row["warnings"] = ";".join(dict.fromkeys(warning.code for warning in cell.warnings))
     row |= {name: _rounded(value) for name, value in cell.figures.items()}
     for name, (low, high) in cell.intervals.items():
@@ -42,15 +45,22 @@ def _row(cell: CellSummary) -> dict[str, Any]:
     return row
 
 
-def summary_table(results: Sequence[CurveResult]) -> tuple[list[str], list[dict[str, Any]]]:
+def _cells(results: Sequence[CurveResult], courses: Sequence[Course]) -> list[CellSummary]:
+    in_curves = [cell for result in results for cell in result.curve.cells]
+    return [*in_curves, *(cell for course in courses for cell in (*course.held, course.cell))]
+
+
+def summary_table(
+    results: Sequence[CurveResult], courses: Sequence[Course] = ()
+) -> tuple[list[str], list[dict[str, Any]]]:
     """Return the columns and the rows of summary.csv."""
-    rows = [_row(cell) for result in results for cell in result.curve.cells]
+    rows = list(map(_row, _cells(results, courses)))
     further = sorted({name for row in rows for name in row} - set(COLUMNS))
     return [*COLUMNS, *further], rows
 
 
-def to_csv(results: Sequence[CurveResult]) -> str:
-    columns, rows = summary_table(results)
+def to_csv(results: Sequence[CurveResult], courses: Sequence[Course] = ()) -> str:
+    columns, rows = summary_table(results, courses)
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
@@ -61,6 +71,7 @@ def to_csv(results: Sequence[CurveResult]) -> str:
 
 def to_json(
     results: Sequence[CurveResult],
+    courses: Sequence[Course],
     comparisons: Sequence[Comparison],
     document: Document,
     gates: Sequence[Gate],
@@ -74,7 +85,8 @@ def to_json(
         "notes": [*document.cautions, *notes],
         "curves": [_curve(result) for result in results],
         "comparisons": [_comparison(comparison, comparisons) for comparison in comparisons],
-        "cells": [_cell(cell) for result in results for cell in result.curve.cells],
+        "changing_loads": [_course(course) for course in courses],
+        "cells": list(map(_cell, _cells(results, courses))),
         "files": files,
     }
     return json.dumps(summary, indent=2, allow_nan=False) + "\n"
@@ -117,6 +129,27 @@ def _curve(result: CurveResult) -> dict[str, Any]:
             "latency_metric": thresholds.latency and thresholds.latency.metric,
             "latency_mean_s": thresholds.latency and thresholds.latency.threshold_s,
         },
+    }
+
+
+def _course(course: Course) -> dict[str, Any]:
+    times = {
+        "seconds": course.seconds,
+        "seconds_outside_slo": course.seconds_outside if course.slo else None,
+        "recovery_s": course.recovery_s,
+        "recovery_after_peak_s": course.recovery_after_peak_s,
+    }
+    return {
+        "label": course.cell.label,
+        "profile": course.cell.profile,
+        "kind": course.kind,
+        "peak": course.peak,
+        "slo": course.slo and str(course.slo),
+        **{name: seconds and round(seconds, 2) for name, seconds in times.items()},
+        "stretches": [
+            [round(at - course.started_at, 2) for at in (outage.start, outage.end)]
+            for outage in course.outages
+        ],
     }
 
 

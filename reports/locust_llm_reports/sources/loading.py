@@ -103,6 +103,6 @@ def _keep_labels_apart(sources: Sequence[Source]) -> None:
     for number, (source, name) in enumerate(zip(sources, names, strict=True), start=1):
         mark = name if names.count(name) == 1 else number
         renamed = {label: f"{label} ({mark})" for label in source.labels if uses[label] > 1}
-        for cell in (*source.cells, *source.lost):
+        for cell in (*source.all_cells, *source.lost):
             for each in (cell, *cell.parts):
                 each.label = renamed.get(each.label, each.label)

@@ -14,14 +14,17 @@ from locust_llm_core.runfolder.records import CellRecord, RunInfo
 from locust_llm_core.slo import Slo, parse_slo
 from locust_llm_core.text import counted
 from locust_llm_reports.cells.checks import check_cell
-from locust_llm_reports.cells.figures import add_figures
+from locust_llm_reports.cells.figures import add_figures, window_of
 from locust_llm_reports.cells.rows import Floats, Rows, known
+from locust_llm_reports.cells.soak import check_soak
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.drift import Drift, apply_drift_checks
 from locust_llm_reports.diagnosis.causes import explain, explain_curves
-from locust_llm_reports.diagnosis.server_view import add_server_throughput, timeline
+from locust_llm_reports.diagnosis.server_view import add_server_throughput
 from locust_llm_reports.diagnosis.utilization import apply_roofline
 from locust_llm_reports.options import AdviceOptions
+from locust_llm_reports.over_time.course import changing_loads, course_of
+from locust_llm_reports.over_time.timeline import timeline_of
 from locust_llm_reports.sources.source import Source
 
 
@@ -58,6 +61,8 @@ class CellSummarizer:
         cell.warnings = check_cell(cell, record, rows)
         explain(cell, record, rows, itl, run)
         add_server_throughput(cell, record, run)
+        check_soak(cell, rows, window_of(record))
+        cell.load_changed = bool(record.course)
         if options.hardware and self._model:
             time_scale = run.info.server.time_scale
             apply_roofline([cell], options.hardware, self._model, time_scale, options.replicas)
@@ -101,21 +106,32 @@ def _add_drift(source: Source, drifts: Sequence[Drift], checks: int) -> None:
         source.notes.append("A check for drift gave no usable figures, so drift is not ruled out.")
 
 
+def _add_courses(source: Source, run: RunData) -> None:
+    for played in changing_loads(run):
+        cell = CellSummarizer(played.run, source.options).summarize(played.record)
+        course = course_of(played, cell, slo_of(played.record, source.options))
+        source.courses.append(course)
+        if course.kind == "shape" and not course.is_staircase:
+            course.held.extend(source.cells)
+            source.cells = []
+
+
 def summarize_run(run: RunData, given: AdviceOptions) -> Source:
     info, options = run.info, advice_options(run.info, given)
     summarizer = CellSummarizer(run, options)
-    cells = [summarizer.summarize(record) for record in info.finished_cells]
-    source = Source(run.folder, cells, options, list(info.notes), info, timeline(run))
+    cells = [summarizer.summarize(record) for record in info.finished_cells if not record.course]
+    source = Source(run.folder, cells, options, list(info.notes), info, timeline_of(run))
     checks = [summarizer.summarize(each) for each in info.cells if each.state == "drift_check"]
     _add_drift(source, list(apply_drift_checks(info.cells, cells, checks)), len(checks))
     explain_curves(cells, info.server.known_kind)
+    _add_courses(source, run)
     if shares := [c.figures["itl_sample_share"] for c in cells if "itl_sample_share" in c.figures]:
         source.notes.append(
             f"Under heavy load, ITL's percentiles come from a random sample of replies: in "
             f"{counted(len(shares), 'cell')}, from as few as {min(shares):.0%} of the gaps "
             "(itl_sample_share in summary.csv). Every other figure covers every request."
         )
-    if info.state == "failed":
+    if info.state == "failed" and not source.courses:
         source.lost = [CellSummary(info.label, record.key) for record in info.cells[-1:]]
     if error := summarizer.model_error:
         # A config.json that stayed on the machine that ran must not cost the whole report.

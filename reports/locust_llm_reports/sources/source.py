@@ -8,6 +8,8 @@ from locust_llm_core.runfolder.keys import CurveKey
 from locust_llm_core.runfolder.records import RunInfo
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.options import AdviceOptions
+from locust_llm_reports.over_time.course import Course
+from locust_llm_reports.over_time.timeline import Timeline
 
 
 @dataclass(eq=False)
@@ -17,18 +19,23 @@ class Source:
     options: AdviceOptions = field(default_factory=AdviceOptions)
     notes: list[str] = field(default_factory=list)
     info: RunInfo | None = None  # None for imported results
-    # server.csv summed over replicas: time_s, running, waiting and kv_usage, where given
-    server: dict[str, list[float]] = field(default_factory=dict)
+    timeline: Timeline | None = None
     hardware: str = ""  # what the roofline was checked against
     cautions: list[str] = field(default_factory=list)  # an import's guesses and skipped rows
     # Cells with no figures: an import's failed rows, or where a run broke off.
     lost: list[CellSummary] = field(default_factory=list)
     joined: list[Path] = field(default_factory=list)  # earlier runs whose levels it also holds
+    courses: list[Course] = field(default_factory=list)  # of loads that changed as they ran
+
+    @property
+    def all_cells(self) -> list[CellSummary]:
+        """Its cells, and those of a changing load, which are in no curve."""
+        return [*self.cells, *(cell for each in self.courses for cell in (*each.held, each.cell))]
 
     @property
     def labels(self) -> list[str]:
         own = [self.info.label] if self.info else []
-        return list(dict.fromkeys(cell.label for cell in self.cells)) or own
+        return list(dict.fromkeys(cell.label for cell in self.all_cells)) or own
 
     @property
     def simulated(self) -> bool:
