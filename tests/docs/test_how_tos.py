@@ -10,7 +10,8 @@ import pytest
 import yaml
 from processes import BIN, ROOT, environment, free_port
 
-PAGES = [*ROOT.glob("docs/tutorial.md"), *sorted(ROOT.glob("docs/how-to/*.md"))]
+HOW_TOS = sorted(page for page in ROOT.glob("docs/how-to/*.md") if page.stem != "README")
+PAGES = [ROOT / "docs/tutorial.md", *HOW_TOS]
 PORT = re.compile(r"(?:(?<=:)|(?<=port )|(?<=prometheus ))800\d\b")
 IN_BACKGROUND = re.compile(r"^.*locust-llm simulate .*--port (\d+).*&$", re.M)
 # A reader types the next command a moment later. A script must wait for the simulator.

@@ -149,7 +149,7 @@ def _queue_cause(
     if prefilling and (not plateau or _steps_are_full(cell, len(replicas))):
         return _diagnosis(
             "prefill-bound",
-            f"{queue} while the server was never done with prompts, at "
+            f"{queue} while the server spent all its time reading prompts, at "
             f"{figures['input_tokens_per_s']:,.0f} input tokens/s.",
             kind,
         )
