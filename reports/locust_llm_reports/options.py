@@ -95,6 +95,9 @@ class ReportOptions(JunitOptions, AdviceOptions):
         _parse_kubernetes_name, "NAME", "the Deployment that autoscaling/ scales", default="vllm"
     )
     namespace: str = _advice(_parse_kubernetes_name, "NAME", "its namespace", default="default")
+    cluster: str | None = _advice(
+        _parse_kubernetes_name, "NAME", "its cluster, where one Prometheus serves several"
+    )
     baseline: str | None = _comparison(
         as_text, "LABEL", "compare with this run, and divide all throughput by its own"
     )

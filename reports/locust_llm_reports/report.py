@@ -46,7 +46,7 @@ def write_report(sources: Sequence[Path], out: Path | None, options: ReportOptio
     """Write every file. With no `out`, one run's go into its folder, and any other under runs/."""
     options.clear_junit()
     loaded = load_sources(sources, options)
-    return write_draft(draft_report(loaded, options), _folder(loaded, out))
+    return write_draft(draft_report(loaded, options), report_folder(loaded, out))
 
 
 def draft_report(loaded: Sequence[Source], options: ReportOptions) -> Draft:
@@ -99,7 +99,7 @@ def _baseline_label(sources: Sequence[Source], wanted: str | None) -> str | None
     return wanted or None
 
 
-def _folder(sources: Sequence[Source], out: Path | None) -> Path:
+def report_folder(sources: Sequence[Source], out: Path | None) -> Path:
     is_one_run = len(sources) == 1 and sources[0].info and not sources[0].joined
     own = sources[0].path if is_one_run else None
     if out is None:

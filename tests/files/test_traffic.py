@@ -86,6 +86,8 @@ def test_a_skipped_row_and_doubtful_seconds_are_said(tmp_path):
         ("time,rate\n09:00,1\n,2\n", "line 3.*missing"),
         ("time,rate\n09:00,0\n", "every rate is 0"),
         ("time,rate\n0.25,1\n0.5,2\n", "format them as times"),
+        ("time,rate\n45730.25,1\n45737.5,2\n", "as a spreadsheet counts"),
+        ("time,gemma\n09:00,1\n10:00,2\n", "no column named rate"),
         ("time,rate\n0,1\n9999999,2\n", "limit is 31"),
         ("time,rate,rps\n0,1,1\n9,2,2\n", "Keep one"),
         ("time,rate\n09:00,1\n09:00,2\n10:00,1\n10:00,2\n", "also on line 2"),

@@ -16,6 +16,7 @@ _EXAMPLE = "locust-llm run --host http://localhost:8000 --profile generation --u
 COMMANDS = {
     "run": "sweep a server and report how it scales",
     "report": "turn runs or imported results into curves and advice",
+    "plan": "size a fleet and its autoscaler for a day's traffic",
     "profile": "list, show, check, start or fit workload profiles",
     "web": "open Locust's web UI with the LLM tab",
     "worker": "generate load for a master on another machine",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from locust_llm_core.slo import Slo, parse_slo
-from locust_llm_reports.advice.autoscaling import Thresholds, derive_thresholds
+from locust_llm_reports.advice.autoscaling.thresholds import Thresholds, derive_thresholds
 from locust_llm_reports.advice.capacity import (
     SafeRate,
     add_replicas,
@@ -30,7 +30,15 @@ class CurveResult:
     shape: CurveShape
     baseline: CellSummary | None
     planned: CellSummary | None  # the level that replicas and cost are quoted at
-    thresholds: Thresholds | None
+
+    @cached_property
+    def thresholds(self) -> Thresholds | None:
+        """The admission limit and the autoscaler's thresholds, where the curve has a cap."""
+        if not (cap := self.shape.at_cap):
+            return None
+        options = self.source.options
+        usable_rate = self.safe_rate and self.safe_rate * (1 - options.headroom)
+        return derive_thresholds(self.curve, cap, self.slo, options.replicas, usable_rate)
 
     @cached_property
     def sizing(self) -> SafeRate | None:
@@ -103,10 +111,8 @@ def analyze(sources: Sequence[Source], baseline_label: str | None = None) -> lis
         slo = source.options.slo or (parse_slo(own_slo, f"{source.path}: slo") if own_slo else None)
         slo = slo and slo.applying_to(curve.cells[-1])
         shape = curve_shape(curve, slo)
-        cap = shape.at_cap
-        thresholds = derive_thresholds(curve, cap, source.options.replicas) if cap else None
         planned = planning_cell(curve, shape, slo)
-        result = CurveResult(source, curve, slo, shape, baselines.get(curve), planned, thresholds)
+        result = CurveResult(source, curve, slo, shape, baselines.get(curve), planned)
         _add_capacity_figures(result)
         results.append(result)
     return results

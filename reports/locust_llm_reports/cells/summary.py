@@ -63,6 +63,7 @@ class CellSummary:
     trends: list[Trend] = field(default_factory=list)
     load_changed: bool = False  # its level is then a mean, and never was a steady load
     simulated: bool = False
+    predicted: bool = False  # by a twin
     has_turns: bool = False
     # Whether the server kept up with a rate. None where the evidence shows neither, and for users.
     kept_up: bool | None = None

@@ -83,6 +83,7 @@ def outline(
     several = sum(len(result.curve.points) > 1 for result in results) > 1
     overview = [tables.overview(results)] if several else []
     notes = (Notes(", ".join(source.labels), source.notes) for source in sources if source.notes)
+    thresholds = {names[result]: result.thresholds for result in results if result.thresholds}
     files = (File(name, text) for name, text in manifests.items())
     sections = [
         _section("The answer in full", choices, overview, readings.values(), findings),
@@ -96,7 +97,7 @@ def outline(
         _section("Figures", (make(f) for f in results for make in (tables.figures, tables.parts))),
         _section("Side by side", (comparison.multipliers(c) for c in comparisons if c.differences)),
         _section("Replicas and cost", map(tables.costs, results)),
-        _section("Autoscaling", [tables.thresholds(results, names)], files),
+        _section("Autoscaling", [tables.thresholds(thresholds)], files),
         _section("Inside the server", map(tables.server, results), map(_causes, results)),
         _section("Failures by cause", map(tables.failures, results)),
         _section("Verdicts", _verdicts(results), map(over_time.course_warnings, courses)),

@@ -1,8 +1,9 @@
 """The report's tables. A column with nothing in it is left out, and so is such a table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from locust_llm_core.slo import METRICS, Slo
+from locust_llm_reports.advice.autoscaling.thresholds import Thresholds
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content import wording as say
@@ -252,10 +253,8 @@ def failures(result: CurveResult) -> ReportTable | None:
     return ReportTable(say.subject(result), columns)
 
 
-def thresholds(
-    results: Sequence[CurveResult], folders: dict[CurveResult, str]
-) -> ReportTable | None:
-    known = {result: result.thresholds for result in results if result.thresholds}
+def thresholds(known: Mapping[str, Thresholds]) -> ReportTable | None:
+    """Return a row for each folder of manifests."""
     if not known:
         return None
     rates = [each.requests_per_s for each in known.values()]
@@ -266,15 +265,15 @@ def thresholds(
         for each in known.values()
     ]
     columns = filled(
-        Column("Folder", [f"autoscaling/{folders[result]}" for result in known], numeric=False),
-        Column("Limit", [say.exact(each.limit) for each in known.values()]),
+        Column("Folder", [f"autoscaling/{folder}" for folder in known], numeric=False),
+        Column("Admits", [say.exact(each.admission.requests) for each in known.values()]),
         Column("In flight", [say.exact(each.in_flight) for each in known.values()]),
         Column("Waiting", [say.exact(each.waiting) for each in known.values()]),
         Column("Mean latency", latencies),
         Column("Requests/s", [say.exact(rate) if rate else NOTHING for rate in rates]),
     )
     note = (
-        "Limit is the most requests in flight for one replica. Add a replica when any of the other "
-        "figures is passed. Each folder has the manifests for an HPA and for KEDA."
+        "A replica refuses any request past those that it admits. Add a replica when any of the "
+        "other figures is passed. Each folder has the manifests for an HPA and for KEDA."
     )
     return ReportTable("Thresholds for each replica", columns, note)

@@ -2,49 +2,80 @@
 
 import jinja2
 
-from locust_llm_reports.advice.autoscaling import IDLE_CLEARANCE, IN_FLIGHT_SHARE
+from locust_llm_reports.advice.autoscaling import admission, autoscaler
+from locust_llm_reports.advice.autoscaling.autoscaler import Autoscaler
+from locust_llm_reports.advice.autoscaling.thresholds import IDLE_CLEARANCE, IN_FLIGHT_SHARE
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.options import ReportOptions
 
-FILES = ("limit.yaml", "monitoring.yaml", "hpa.yaml", "keda.yaml")
+FILES = ("limit.yaml", "drain.yaml", "gateway.yaml", "monitoring.yaml", "hpa.yaml", "keda.yaml")
 _HISTOGRAMS = {
     "e2e": "vllm:e2e_request_latency_seconds",
     "ttft": "vllm:time_to_first_token_seconds",
 }
 _DEFAULT_MOST_REPLICAS = 10
+_EXIT_S = 20  # for vLLM to exit, once it has drained
 
 
-def to_manifests(result: CurveResult, options: ReportOptions) -> dict[str, str]:
-    """Return the text of each file, or none for a curve without a cap."""
-    thresholds, cap = result.thresholds, result.shape.at_cap
-    if not thresholds or not cap:
+def to_manifests(
+    result: CurveResult, options: ReportOptions, planned: Autoscaler | None = None
+) -> dict[str, str]:
+    """Return the text of each file, or none for a curve with neither a cap nor a plan."""
+    if not (cap := result.planned):
+        return {}
+    needed = result.replicas_needed or 0
+    most = 2 * needed or _DEFAULT_MOST_REPLICAS
+    if not (scaler := planned or (result.thresholds and Autoscaler(result.thresholds, 1, most))):
         return {}
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.PackageLoader(__package__, "templates/manifests"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"number": say.number, "quantity": _quantity}
-    needed = cap.figures.get("replicas_needed")
+    environment.filters |= {
+        "number": say.number,
+        "percent": say.percent,
+        "decimal": _decimal,
+        "quantity": _quantity,
+    }
+    thresholds, shape = scaler.thresholds, result.shape
     facts = {
         "name": options.deployment,
         "namespace": options.namespace,
-        "subject": "".join(c if c.isprintable() else " " for c in say.subject(result)),
-        "cap": say.load_of(cap)
-        + ("" if result.shape.cap_measured else ", estimated between levels"),
-        "cap_reason": result.shape.cap_reason,
+        "cluster": options.cluster,
+        "subject": _in_comment(say.subject(result)),
+        "slo": _in_comment(str(result.slo or "")),
+        "cap": say.load_of(cap),
+        "shape": shape,
+        "cap_between": shape.cap_between and say.span(shape.cap_between, cap.unit),
         "replicas": say.counted(result.source.options.replicas, "replica"),
+        "safe_rate": result.safe_rate,
+        "needed": needed,
+        "is_planned": planned is not None,
+        "scaler": scaler,
         "thresholds": thresholds,
+        "admission": thresholds.admission,
         "latency": thresholds.latency,
         "histogram": thresholds.latency and _HISTOGRAMS[thresholds.latency.metric],
-        "share": say.percent(IN_FLIGHT_SHARE),
-        "clearance": IDLE_CLEARANCE,
-        "needed": needed,
-        "most_replicas": 2 * needed if needed else _DEFAULT_MOST_REPLICAS,
+        "inputs": cap.inputs_per_request,
+        "grace_s": admission.UNROUTING_S + thresholds.admission.drain_s + _EXIT_S,
+        "UNROUTING_S": admission.UNROUTING_S,
+        "SLO_SHARE": admission.SLO_SHARE,
+        "IN_FLIGHT_SHARE": IN_FLIGHT_SHARE,
+        "IDLE_CLEARANCE": IDLE_CLEARANCE,
+        "hpa": autoscaler,
     }
     return {name: environment.get_template(f"{name}.j2").render(facts) for name in FILES}
+
+
+def _in_comment(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
+def _decimal(value: float) -> str:
+    return f"{value:.3f}".rstrip("0").rstrip(".")
 
 
 def _quantity(value: float) -> str:

@@ -123,6 +123,7 @@ def _curve(result: CurveResult) -> dict[str, Any]:
         "autoscaling": thresholds
         and {
             "limit": thresholds.limit,
+            "max_num_queued_reqs": thresholds.admission.requests,
             "in_flight": thresholds.in_flight,
             "waiting": thresholds.waiting,
             "requests_per_s": thresholds.requests_per_s,

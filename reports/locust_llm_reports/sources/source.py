@@ -51,6 +51,10 @@ class Source:
         return next(exact, named[0] if named else {})
 
     @property
+    def predicted(self) -> bool:
+        return any(cell.predicted for cell in self.cells)
+
+    @property
     def never_measured(self) -> list[CellSummary]:
         """The cells that were tried in vain, and have no figures from another try."""
         measured = {(cell.label, cell.key) for cell in self.cells}

@@ -17,7 +17,7 @@ UNITS_S = {
 MOONCAKE_KEY = "hashids"  # its traces count whole milliseconds
 BAILIAN_KEY = "parentchatid"  # its traces have hash_ids too, and count seconds
 
-_SPREADSHEET_DAYS = (40_000, 55_000)  # the years 2009 to 2050, as spreadsheets count them
+SPREADSHEET_DAYS = (40_000, 55_000)  # the years 2009 to 2050, as spreadsheets count them
 _UNIX_S = (1e9, 4e9)  # the years 2001 to 2096
 _RECENT_UNIX_S = (1.6e9, 2.2e9)
 _FASTEST_LIKELY_RATE = 200  # a second
@@ -52,7 +52,7 @@ def time_unit(
         return TimeUnit(named_s)
     if last > 1e11 or first > _UNIX_S[0]:
         return TimeUnit(unix_unit_s(last))
-    if _SPREADSHEET_DAYS[0] <= first <= last <= _SPREADSHEET_DAYS[1] and MOONCAKE_KEY not in keys:
+    if SPREADSHEET_DAYS[0] <= first <= last <= SPREADSHEET_DAYS[1] and MOONCAKE_KEY not in keys:
         raise InputError(
             f"{numbers[0]:g} may be seconds, or days as a spreadsheet counts them. Rename the "
             f"column {name}_s or {name}_days, or give {say_unit('s')}."

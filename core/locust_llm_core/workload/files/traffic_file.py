@@ -16,7 +16,7 @@ from locust_llm_core.units import parse_seconds
 from locust_llm_core.workload.files.data_file import DataFile
 from locust_llm_core.workload.files.log_columns import LogColumns, wraps_measures
 from locust_llm_core.workload.files.logs import read_log
-from locust_llm_core.workload.files.time_units import unix_unit_s
+from locust_llm_core.workload.files.time_units import SPREADSHEET_DAYS, unix_unit_s
 from locust_llm_core.workload.files.times import DATE_FIX, holds_dates, read_dates, rounding_s
 from locust_llm_core.workload.traffic import DAY_S, Traffic
 
@@ -113,7 +113,17 @@ def _rate_table(file: DataFile) -> Table | None:
                 "rate if it holds requests a second, or else requests_per_minute or "
                 "requests_per_hour. If each row is one request, remove it."
             )
+    times = _time_columns(table.header)
+    if len(times) == 1 and not _days(table) and _clock_s(table.texts(times[0])[0]) is not None:
+        raise InputError(
+            f"{file.path} has clock times and no column named rate. Give that name to the "
+            "requests a second. A log of requests needs dates with its times."
+        )
     return None
+
+
+def _days(table: Table) -> list[int]:
+    return [n for n, name in enumerate(table.header) if column_key(name) in ("date", "day")]
 
 
 def _only(table: Table, columns: list[int], role: str) -> int:
@@ -164,11 +174,11 @@ def _rates(table: Table, column: int) -> list[float]:
 
 def _times(table: Table, column: int, file: DataFile) -> tuple[list[float], bool]:
     """Return each row's time in seconds, and whether they are times of day."""
-    texts, keys = table.texts(column), list(map(column_key, table.header))
+    texts = table.texts(column)
     for row, text in enumerate(texts):
         if text.lower() in MISSING:
             raise InputError(f"{table.where(row, column)}: the time is missing. Fill it in.")
-    days = next((keys.index(key) for key in ("date", "day") if key in keys), None)
+    days = next(iter(_days(table)), None)
     if is_number(texts[0]) and not holds_dates(texts):
         return _numbered_times(table, column, file)
     if _clock_s(texts[0]) is not None and (days is None or len(set(table.texts(days))) == 1):
@@ -189,6 +199,11 @@ def _numbered_times(table: Table, column: int, file: DataFile) -> tuple[list[flo
     numbers = [number or 0.0 for number in table.numbers(column)]
     if column_key(name) == "hour" and 0 <= min(numbers) <= max(numbers) <= 24:
         return [number * 3600 for number in numbers], True
+    if not unit_s and SPREADSHEET_DAYS[0] <= min(numbers) <= max(numbers) <= SPREADSHEET_DAYS[1]:
+        raise InputError(
+            f"{table.where(0, column)}: {texts[0]} may be seconds, or days as a spreadsheet counts "
+            "them. Format the column as dates before you save, or name it seconds."
+        )
     if not unit_s and max(numbers) in (23, 24):
         file.note(f"{name!r} was read as seconds. If it holds hours of the day, name it hour.")
     unit_s = unit_s or unix_unit_s(max(numbers))

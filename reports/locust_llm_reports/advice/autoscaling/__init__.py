@@ -1,0 +1,1 @@
+"""What keeps a replica within its SLO on Kubernetes: an admission limit and an autoscaler."""

@@ -1,0 +1,35 @@
+"""A cell's requests in flight, their latency and their queue, from whichever figures it has."""
+
+from locust_llm_reports.cells.summary import CellSummary
+
+_NEVER_IDLE = 0.98  # users with no think time fall this short only between two requests
+
+
+def in_flight(cell: CellSummary) -> float:
+    """Return the mean number of open requests, or 0 if nothing tells it."""
+    figures = cell.figures
+    by_littles_law = figures.get("requests_per_s", 0) * figures.get("e2e_mean_ms", 0) / 1e3
+    measured = figures.get("mean_in_flight")
+    if cell.users and (not measured or measured >= _NEVER_IDLE * cell.users):
+        return cell.users
+    return measured or by_littles_law
+
+
+def mean_e2e_s(cell: CellSummary) -> float | None:
+    if "e2e_mean_ms" in cell.figures:
+        return cell.figures["e2e_mean_ms"] / 1e3
+    requests, requests_per_s = in_flight(cell), cell.figures.get("requests_per_s")
+    return requests / requests_per_s if requests and requests_per_s else None
+
+
+def mean_ttft_s(cell: CellSummary) -> float:
+    return cell.figures.get("ttft_mean_ms", 0) / 1e3
+
+
+def waiting(cell: CellSummary, idle: CellSummary) -> float:
+    """Return the server's own count, or else the share of time that load added to TTFT."""
+    if "server_waiting_mean" in cell.figures:
+        return cell.figures["server_waiting_mean"] / cell.inputs_per_request
+    if (added_s := mean_ttft_s(cell) - mean_ttft_s(idle)) <= 0:
+        return 0.0
+    return in_flight(cell) * min(1.0, added_s / (mean_e2e_s(cell) or mean_ttft_s(cell)))

@@ -1,0 +1,153 @@
+"""A plan in sentences: what to run, what it costs, and what a spike or a lost replica does."""
+
+from collections.abc import Iterator, Sequence
+
+from locust_llm_core.flags import flag
+from locust_llm_core.workload.traffic import Traffic
+from locust_llm_reports.advice.fleet.options import FleetOptions
+from locust_llm_reports.advice.fleet.plan import Plan, Sizing, best_plan
+from locust_llm_reports.advice.fleet.trial import Spike, Trial
+from locust_llm_reports.content import wording as say
+from locust_llm_reports.content.document import Answer
+
+_NOTABLE_REFUSALS = 0.001
+_ALIKE = 1.03  # in cost; a safe rate is known no better
+
+
+def time_span(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{say.exact(round(seconds / 60, 1))} min"
+
+
+def moment(seconds: float, traffic: Traffic) -> str:
+    if traffic.is_daily:
+        return f"{seconds // 3600:02.0f}:{seconds % 3600 // 60:02.0f}"
+    return f"{seconds / 3600:.1f} h in" if seconds >= 7200 else f"{time_span(seconds)} in"
+
+
+def replica_range(trial: Trial) -> str:
+    fewest, most = trial.autoscaler.min_replicas, trial.autoscaler.max_replicas
+    return f"{fewest:,}" if fewest == most else f"{fewest:,} to {most:,}"
+
+
+def _cost(plan: Plan, trial: Trial) -> str:
+    if cost := plan.monthly_cost(trial):
+        return f"{say.number(cost)} a month"
+    return f"{say.number(trial.mean_replicas)} replicas on average"
+
+
+def _extra(plan: Plan, trial: Trial, cheaper: Trial) -> str:
+    more = f"{say.number(trial.mean_replicas - cheaper.mean_replicas)} more replicas on average"
+    cost, less = plan.monthly_cost(trial), plan.monthly_cost(cheaper)
+    return f"{more}, for {say.number(cost - less)} a month" if cost and less else more
+
+
+def pick(plans: Sequence[Plan]) -> Answer:
+    """Choose among the plans of several models for one workload."""
+    subject = f"For {say.workload_name(plans[0].result.curve.key)}"
+    if not (best := best_plan(plans)) or not best.sizing:
+        return Answer(subject, "No model has a plan that meets the SLO.", [])
+    label, chosen = best.result.curve.label, best.sizing.chosen
+    rivals = {p: p.sizing.chosen for p in plans if p is not best and p.sizing and p.meets_slo}
+    if not rivals:
+        return Answer(subject, f"Pick {label}: no other model has a plan that meets the SLO.", [])
+    others = say.listed(
+        f"{_cost(p, trial)} for {p.result.curve.label}" for p, trial in rivals.items()
+    )
+    costs = f"{_cost(best, chosen)} for {label}, against {others}."
+    if any(p.result.slo != best.result.slo for p in rivals):
+        return Answer(subject, f"No pick, as their SLOs differ; give {flag('slo')}. {costs}", [])
+    prices = [plan.monthly_cost(trial) for plan, trial in {best: chosen, **rivals}.items()]
+    sizes = [trial.mean_replicas for trial in (chosen, *rivals.values())]
+    own, *rest = [price or 0 for price in prices] if all(prices) else sizes
+    if min(rest) < _ALIKE * own:
+        return Answer(subject, f"The cheapest cost about the same: {costs}", [])
+    return Answer(subject, f"{label} costs the least to serve: {costs}", [])
+
+
+def plan_answer(plan: Plan, traffic: Traffic, options: FleetOptions) -> Answer:
+    subject, result = say.subject(plan.result), plan.result
+    if not (sizing := plan.sizing):
+        return Answer(subject, "No plan meets the SLO.", [_why_no_rate(plan)], leading=1)
+    sentences = [
+        f"The peak of {say.number(traffic.peak)} requests/s takes "
+        f"{say.counted(sizing.replicas_at_peak, 'replica')}, with "
+        f"{say.percent(result.source.options.headroom)} headroom on the "
+        f"{say.number(sizing.safe_rate)} that each can take. Kept all day, that is "
+        f"{_cost(plan, sizing.fixed)}."
+    ]
+    if not sizing.meets_slo:
+        headline = f"No plan meets the SLO with {replica_range(sizing.chosen)} at most."
+        sentences.insert(0, _shortfall(sizing, traffic, options))
+        return Answer(subject, headline, sentences, leading=len(sentences))
+    chosen = sizing.chosen
+    at_most = "at most " if result.replicas_are_at_most else ""
+    headline = f"Run {replica_range(chosen)} replicas: {at_most}{_cost(plan, chosen)}."
+    sentences += [*_spike(plan, sizing, traffic, options), _lost_replica(plan, sizing, options)]
+    if (refused := chosen.fleet.refused_share(chosen.course)) >= _NOTABLE_REFUSALS:
+        sentences.append(
+            f"Chance bursts on one replica pass its limit of "
+            f"{chosen.autoscaler.thresholds.admission.requests:,} in flight, so up to "
+            f"{say.percent(refused)} of requests get a 503. Retry them, or use gateway.yaml."
+        )
+    return Answer(subject, headline, sentences, leading=len(sentences))
+
+
+def _why_no_rate(plan: Plan) -> str:
+    result = plan.result
+    if not result.planned:
+        return f"No level is known to be safe ({result.shape.cap_reason})."
+    if not result.sizing:
+        return "The results do not give requests a second. Add that column, or the lengths."
+    if not result.safe_rate:
+        return "Requests that arrive at random break the SLO at any rate. Loosen the SLO."
+    return "The results do not tell how many requests were in flight. Add users, or the mean E2E."
+
+
+def _shortfall(sizing: Sizing, traffic: Traffic, options: FleetOptions) -> str:
+    trial = sizing.chosen
+    sentence = f"That takes {sizing.fewest_that_do:,} or more: raise {flag('max_replicas')}."
+    if minutes := trial.minutes_outside_slo():
+        return (
+            f"{sentence} With all of the quota, {say.exact(round(minutes, 1))} min a day are "
+            f"outside the SLO, and {trial.shed_a_day:,.0f} requests are shed."
+        )
+    if (spike := trial.worst_spike) and spike.minutes_outside_slo:
+        return f"{sentence} With all of the quota, {_harm(spike, traffic)}"
+    return f"{sentence} The quota leaves no room for {flag('spare')} {options.spare}."
+
+
+def _harm(spike: Spike, traffic: Traffic) -> str:
+    recovery = "It does not recover before the spike ends."
+    if spike.recovery_minutes is not None:
+        recovery = f"It recovers {time_span(spike.recovery_minutes * 60)} after the first breach."
+    return (
+        f"a spike at {moment(spike.starts_at_s, traffic)} is outside the SLO for "
+        f"{time_span(spike.minutes_outside_slo * 60)} and sheds {spike.shed:,.0f} requests. "
+        + recovery
+    )
+
+
+def _spike(plan: Plan, sizing: Sizing, traffic: Traffic, options: FleetOptions) -> Iterator[str]:
+    cold, warm, spike = sizing.cold, sizing.warm, f"A {say.exact(options.spike)}x spike"
+    if not (cold and warm and cold.worst_spike):
+        yield f"No spike was planned for. To carry one, give {flag('spike')}, like 2."
+    elif not cold.worst_spike.minutes_outside_slo:
+        yield f"{spike} at any hour stays within the SLO, with no extra replica kept warm."
+    else:
+        yield (
+            f"{spike} comes faster than a replica starts ({time_span(options.startup)}), so the "
+            f"plan keeps {_extra(plan, warm, cold)}. Without them, "
+            + _harm(cold.worst_spike, traffic)
+        )
+
+
+def _lost_replica(plan: Plan, sizing: Sizing, options: FleetOptions) -> str:
+    lost, chosen = say.counted(sizing.spare, "replica"), sizing.chosen
+    if not (minutes := chosen.minutes_outside_slo(sizing.spare)):
+        return f"It can lose {lost} at any hour, outside a spike, and still meet the SLO."
+    risk = (
+        f"For {say.percent(min(1, minutes / 1440))} of the day, losing {lost} would break the SLO."
+    )
+    if not sizing.with_spare:
+        return f"{risk} {flag('max_replicas')} leaves no room for a spare."
+    return f"{risk} A spare ({flag('spare')} 1) takes {_extra(plan, sizing.with_spare, chosen)}."

@@ -1,0 +1,123 @@
+"""Lays a plan out: the decision and its evidence, above the report on the curves."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from locust_llm_core.flags import flag
+from locust_llm_core.workload.traffic import DAY_S, Traffic
+from locust_llm_reports.advice.fleet.options import FleetOptions
+from locust_llm_reports.advice.fleet.plan import Plan
+from locust_llm_reports.content import wording as say
+from locust_llm_reports.content.document import (
+    Answer,
+    Block,
+    Column,
+    Document,
+    File,
+    ReportTable,
+    Section,
+)
+from locust_llm_reports.content.plan import charts, tables
+from locust_llm_reports.content.plan.answers import pick, plan_answer, time_span
+from locust_llm_reports.content.tables import thresholds
+
+_MOST_SPIKE_CHARTS = 4
+_NEARLY_A_DAY_S = 0.9 * DAY_S
+
+
+def plan_outline(
+    report: Document,
+    plans: Sequence[Plan],
+    traffic: Traffic,
+    options: FleetOptions,
+    manifests: Mapping[str, str],
+    folders: Mapping[Plan, str],
+) -> Document:
+    answers = {plan: plan_answer(plan, traffic, options) for plan in plans}
+    first_screen = replace(
+        report.first_screen,
+        decisions=_decisions(answers),
+        table=tables.overview(plans),
+        chart=charts.through_the_day(plans, traffic),
+    )
+    evidence: list[Block | None] = []
+    for number, (plan, answer) in enumerate(answers.items()):
+        evidence += [answer] if len(plans) > 1 else []
+        if sizing := plan.sizing:
+            evidence.append(tables.choices(plan, sizing))
+            if number < _MOST_SPIKE_CHARTS:
+                evidence.append(charts.worst_spike(plan, sizing, traffic, folders[plan]))
+    evidence += [tables.by_the_hour(plans, traffic), _assumptions(traffic, options)]
+    chosen = {
+        folders[plan]: plan.sizing.chosen.autoscaler.thresholds
+        for plan in plans
+        if plan.sizing and plan.meets_slo
+    }
+    own: dict[str, Sequence[Block | None]] = {
+        "The plan in full": evidence,
+        "Autoscaling": [
+            thresholds(chosen),
+            *(File(name, text) for name, text in manifests.items()),
+        ],
+        "One replica": [report.first_screen.table, report.first_screen.chart],
+    }
+    sections = [Section(title, list(filter(None, blocks))) for title, blocks in own.items()]
+    sections += [section for section in report.sections if section.title not in own]
+    return Document(
+        f"Fleet plan for {traffic.path.name}",
+        [*report.cautions, *traffic.notes, *dict.fromkeys(_cautions(plans, traffic))],
+        [section for section in sections if section.blocks],
+        first_screen,
+    )
+
+
+def _decisions(answers: Mapping[Plan, Answer]) -> list[Answer]:
+    if len(answers) == 1:
+        return list(answers.values())
+    rivals: dict[object, list[Plan]] = {}
+    for plan in answers:
+        rivals.setdefault(plan.result.curve.key._replace(axis="users"), []).append(plan)
+    return [
+        *(replace(answer, leading=0 if plan.meets_slo else 1) for plan, answer in answers.items()),
+        *(pick(plans) for plans in rivals.values() if len(plans) > 1),
+    ]
+
+
+def _cautions(plans: Sequence[Plan], traffic: Traffic) -> Iterator[str]:
+    if traffic.seconds < _NEARLY_A_DAY_S:
+        yield (
+            f"The traffic covers only {time_span(traffic.seconds)}. Figures for a day or a month "
+            "take that to be typical."
+        )
+    if len({plan.result.curve.key._replace(axis="users") for plan in plans}) > 1:
+        yield (
+            f"Each plan takes all the traffic to be its own workload. Name one with "
+            f"{flag('profile')}, or measure a mix."
+        )
+    for result in (plan.result for plan in plans if plan.sizing):
+        subject, shape = say.subject(result), result.shape
+        if not result.slo:
+            yield f"With no {flag('slo')}, a replica is safe up to its cap, however long it waits."
+        if not result.source.options.price_per_hour:
+            yield f"For costs, give {flag('price_per_hour')}."
+        if result.replicas_are_at_most:
+            yield f"{subject} was not measured up to its cap, so fewer replicas may do."
+        elif shape.at_cap and shape.cap_between and not shape.cap_measured:
+            between = say.span(shape.cap_between, result.curve.unit)
+            yield f"The cap of {subject} is an estimate in the range {between}, and so is its plan."
+
+
+def _assumptions(traffic: Traffic, options: FleetOptions) -> ReportTable:
+    spike = (
+        f"{say.exact(options.spike)} times the rate, reached in {time_span(options.spike_ramp)} "
+        f"and held for {time_span(options.spike_hold)}"
+    )
+    facts = {
+        "Traffic": f"{traffic.path.name}, with a peak of {say.number(traffic.peak)} requests/s",
+        "Start-up": time_span(options.startup),
+        "Spike": spike if options.spike > 1 else "none",
+        "Spare replicas": str(options.spare),
+        "Quota": f"{options.max_replicas:,}" if options.max_replicas else "none",
+    }
+    columns = [Column("Setting", list(facts), False), Column("Value", list(facts.values()), False)]
+    return ReportTable("What the plan assumes", columns)
