@@ -10,6 +10,7 @@ import promql_parser
 import pytest
 import yaml
 from made_up_cells import cell
+from processes import ROOT
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.slo import parse_slo
@@ -51,7 +52,8 @@ def measured(name, label="model"):
 
 def objects(result):
     texts = to_manifests(result, NAMES).values()
-    return {found["kind"]: found for text in texts for found in yaml.safe_load_all(text)}
+    found = [each for text in texts for each in yaml.safe_load_all(text)]
+    return {"gateway" if "config.yaml" in e.get("data", ()) else e["kind"]: e for e in found}
 
 
 OBJECTS = objects(measured("flat until its seats are full"))
@@ -62,9 +64,24 @@ def hpa_targets(hpa):
     return [float(text[:-1]) / 1e3 if text.endswith("m") else float(text) for text in texts]
 
 
-@pytest.mark.parametrize("kind", ["HorizontalPodAutoscaler", "ConfigMap"])
+@pytest.mark.parametrize("kind", ["HorizontalPodAutoscaler", "ConfigMap", "gateway"])
 def test_built_in_kinds_fit_the_kubernetes_schemas(kind):
     kubernetes_validate.validate(OBJECTS[kind], "1.32", strict=True)
+
+
+def test_the_drain_patch_fits_the_example_and_outlasts_the_pause_and_vllms_own_wait():
+    example = yaml.safe_load_all((ROOT / "deploy/vllm-tpu.yaml").read_text())
+    deployment = next(each for each in example if each["kind"] == "Deployment")
+    pod, patch = (each["spec"]["template"]["spec"] for each in (deployment, OBJECTS["Deployment"]))
+    (container,), (patched,) = pod["containers"], patch["containers"]
+    assert container["name"] == patched["name"]
+    pod |= patch | {"containers": [container | patched]}
+    kubernetes_validate.validate(deployment, "1.32", strict=True)
+    limits = OBJECTS["ConfigMap"]
+    assert patched["envFrom"] == [{"configMapRef": {"name": limits["metadata"]["name"]}}]
+    assert set(re.findall(r"\$\((\w+)\)", " ".join(container["args"]))) < limits["data"].keys()
+    pause_s = patched["lifecycle"]["preStop"]["sleep"]["seconds"]
+    assert pod["terminationGracePeriodSeconds"] > pause_s + int(limits["data"]["SHUTDOWN_TIMEOUT"])
 
 
 def closed(schema):
@@ -91,26 +108,48 @@ def test_every_query_is_promql_over_metrics_that_vllm_publishes():
     rules = OBJECTS["Rules"]["spec"]["groups"][0]["rules"]
     queries = [rule["expr"] for rule in rules]
     queries += [each["metadata"]["query"] for each in OBJECTS["ScaledObject"]["spec"]["triggers"]]
-    assert len(queries) == 7
+    assert len(queries) == 8
     parsed = " ".join(promql_parser.parse(query).prettify() for query in queries)
     assert set(re.findall(r"vllm:(\w+)", parsed)) == {
         "num_requests_running",
         "num_requests_waiting",
         "request_success_total",
+        "admission_rejections_total",
         "e2e_request_latency_seconds_sum",
         "e2e_request_latency_seconds_count",
     }
     metrics = OBJECTS["HorizontalPodAutoscaler"]["spec"]["metrics"]
     asked = {metric["pods"]["metric"]["name"].split("|")[1] for metric in metrics}
-    assert asked == {rule["record"] for rule in rules} | {"vllm:num_requests_waiting"}
+    assert asked == {rule["record"] for rule in rules}
 
 
 def test_both_autoscalers_lead_with_80_percent_of_the_cap_and_add_the_queue_and_latency():
     triggers = OBJECTS["ScaledObject"]["spec"]["triggers"]
-    assert OBJECTS["ConfigMap"]["data"] == {"MAX_NUM_SEQS": "32"}
-    assert hpa_targets(OBJECTS["HorizontalPodAutoscaler"]) == [25.6, 4, 8.8, 6.4]
-    assert [each["metadata"]["threshold"] for each in triggers] == ["25.6", "4", "8.8", "6.4"]
+    assert {each["metadata"]["ignoreNullValues"] for each in triggers} == {"false"}
+    targets = hpa_targets(OBJECTS["HorizontalPodAutoscaler"])
+    safe_rate = measured("flat until its seats are full").safe_rate
+    assert 7 < safe_rate < 8
+    assert targets == [25.6, 4, 8.8, pytest.approx(0.8 * safe_rate, abs=0.01)]
+    assert [float(each["metadata"]["threshold"]) for each in triggers] == targets
     assert [each["name"] for each in triggers if each["metricType"] == "Value"] == ["latency"]
+
+
+def test_the_limit_is_the_most_in_flight_that_keep_nine_tenths_of_the_slo():
+    # 32 take 4 s, so 43 take 5.4 s.
+    limits = {"MAX_NUM_QUEUED_REQS": "43", "MAX_NUM_SEQS": "32", "SHUTDOWN_TIMEOUT": "30"}
+    assert OBJECTS["ConfigMap"]["data"] == limits
+    router = yaml.safe_load(OBJECTS["gateway"]["data"]["config.yaml"])
+    assert router["plugins"][0]["parameters"]["maxConcurrency"] == 43
+    assert router["flowControl"]["defaultRequestTTL"] == "600ms"
+
+
+@pytest.mark.parametrize("name", SERVERS)
+def test_a_full_replica_keeps_the_slo_and_asks_for_another(name):
+    result, (e2e_s, _, slo_s) = measured(name), SERVERS[name]
+    admitted = result.thresholds.admission.requests
+    assert e2e_s(admitted) < slo_s
+    assert admitted >= result.shape.at_cap.users
+    assert admitted > 1.1 * result.thresholds.in_flight
 
 
 class Workers:
@@ -139,10 +178,11 @@ class Workers:
         values.append(self.on_curve("requests_per_s") * min(1, self.in_flight / now))
         ratios = [value / target for value, target in zip(values, self.targets, strict=True)]
         self.wishes.append(max(now if abs(r - 1) <= 0.1 else math.ceil(now * r) for r in ratios))
-        (up,), (down,) = behavior["scaleUp"]["policies"], behavior["scaleDown"]["policies"]
+        (up,), (down, by_share) = behavior["scaleUp"]["policies"], behavior["scaleDown"]["policies"]
         recent = self.wishes[-behavior["scaleDown"]["stabilizationWindowSeconds"] // TICK_S :]
         most = min(self.history[-up["periodSeconds"] // TICK_S :]) * (1 + up["value"] // 100)
-        least = max(self.history[-down["periodSeconds"] // TICK_S :]) - down["value"]
+        before = max(self.history[-down["periodSeconds"] // TICK_S :])
+        least = min(before - down["value"], before * (100 - by_share["value"]) // 100)
         if self.wishes[-1] > now:
             wanted = max(now, min(self.wishes[-1], most))
         else:
@@ -178,10 +218,13 @@ def test_a_name_that_kubernetes_would_refuse_is_refused():
         ReportOptions.parse({"deployment": 'my "app"'})
 
 
-@pytest.mark.parametrize(("busy", "warned"), [(1.0, False), (0.5, True)])
-def test_a_limit_that_bursts_would_pass_says_so(busy, warned):
-    made = [cell(n, 100 * min(n, 32), mean_in_flight=busy * n) for n in LEVELS]
-    (result,) = analyze([Source(Path("run"), made)])
+@pytest.mark.parametrize(("busy", "admitted"), [(1.0, 32), (0.5, 21)])
+def test_users_who_pause_get_room_for_their_bursts(busy, admitted):
+    made = [
+        cell(n, 100 * min(n, 32), mean_in_flight=busy * n, e2e_mean_ms=1e3 * max(1, n / 32))
+        for n in LEVELS
+    ]
+    (result,) = analyze([Source(Path("run"), made, AdviceOptions(slo=parse_slo("e2e_mean<1.01s")))])
     text = to_manifests(result, NAMES)["limit.yaml"]
-    assert yaml.safe_load(text)["data"] == {"MAX_NUM_SEQS": str(round(32 * busy))}
-    assert ("Bursts above it will queue" in text) == warned
+    assert yaml.safe_load(text)["data"]["MAX_NUM_QUEUED_REQS"] == str(admitted)
+    assert ("room for their bursts" in text) == (busy < 1)
