@@ -23,6 +23,8 @@ STORED = ROOT / "tests/promises/plan-1"
 ADVICE = {"slo": "ttft_p95<1s", "price_per_hour": "2"}
 A_REPLICA = 2 * 730
 HOUR = 3600
+# It admits 52, between the 41 in flight at 10 requests a second and the 54 at 12.
+WHEN_FULL = 10 + 2 * (52 - 41) / (54 - 41)
 
 
 def planned(points, advice=ADVICE, daily=False, **flags):
@@ -106,7 +108,7 @@ def test_a_spare_is_priced_and_is_kept_when_asked_for():
 def test_a_quota_that_is_too_small_says_what_it_takes_and_what_is_lost():
     plan, said = planned(steady(40), max_replicas="3")
     assert (plan["meets_slo"], plan["minutes_outside_slo"]) == (False, 1440)
-    assert plan["requests_shed"] == pytest.approx((40 - 3 * 12) * DAY_S, rel=0.2)
+    assert plan["requests_shed"] == pytest.approx((40 - 3 * WHEN_FULL) * DAY_S, rel=0.001)
     assert "takes 4 or more" in said
 
 
