@@ -70,8 +70,10 @@ def test_a_spike_that_is_over_its_ramp_before_a_replica_starts_needs_them_all_wa
     fixed = plan["alternatives"]["fixed"]
     assert fixed["spike_minutes_outside_slo"] == pytest.approx(35 - 37.5 / 60, abs=0.25)
     assert fixed["spike_recovery_minutes"] is None
-    # They complete 60 a second, so the ramp sheds a triangle and the hold a rectangle.
-    assert fixed["spike_requests_shed"] == pytest.approx(225 * 60 / 2 + 1800 * 60, rel=0.01)
+    # The ramp, of 80 a second in 300 s, sheds a triangle, and the hold a rectangle.
+    excess = 120 - 5 * WHEN_FULL
+    shed = excess * (excess / 80 * 300 / 2 + 1800)
+    assert fixed["spike_requests_shed"] == pytest.approx(shed, rel=0.001)
 
 
 def test_without_warm_replicas_recovery_waits_for_the_metrics_two_doublings_and_a_start():
