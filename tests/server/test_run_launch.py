@@ -36,8 +36,10 @@ def test_variants_end_in_one_comparison_that_names_the_sequence_limit(tmp_path):
     assert few["prefill_mean_ms"] == pytest.approx(14.4, rel=0.02)  # one reading of the weights
     assert "counts_disagree" not in few["warnings"] + enough["warnings"]
 
-    # The variant that could not start showed its log's end, and did not cost the next one.
-    assert done.returncode == 2
+    # The variant that could not start is a result: it showed its log's end, and ranks last.
+    assert done.returncode == 0
+    assert re.search(r"1 +SEQS=8 .*\n.*2 +SEQS=2 .*\n.*SEQS=none .*did not start", done.stdout)
+    assert re.search(r"Serve with: .*--max-num-seqs\s+8", done.stdout, re.DOTALL)
     assert re.search(r"exit code 2.*server\.log:\n  error: --max-num-seqs", done.stderr)
 
     estimate = locust_llm("padding", out / "SEQS=8").stdout

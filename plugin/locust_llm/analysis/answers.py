@@ -125,10 +125,14 @@ def _choose_window(question: ChooseWindow) -> WindowChoice:
 
 def _write_report(question: WriteReport) -> WrittenReport:
     from locust_llm_reports.formats.terminal import to_terminal
+    from locust_llm_reports.ranking_report import write_ranking
     from locust_llm_reports.report import write_report
 
     options = ReportOptions.parse({"junit": question.junit})
-    report = write_report(list(map(Path, question.folders)), Path(question.out), options)
+    if question.variants:
+        report = write_ranking(question.variants, Path(question.out), options)
+    else:
+        report = write_report(list(map(Path, question.folders)), Path(question.out), options)
     return WrittenReport(to_terminal(report, question.screen), report.exit_code)
 
 

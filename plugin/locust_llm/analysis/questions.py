@@ -3,6 +3,7 @@
 import msgspec
 
 from locust_llm_core.runfolder.keys import CurveKey
+from locust_llm_core.runfolder.tried import Tried
 from locust_llm_core.text import Screen
 
 
@@ -72,6 +73,7 @@ class WriteReport(msgspec.Struct, tag=True):
     out: str
     screen: Screen
     junit: str = ""
+    variants: list[Tried] = []  # to rank, in place of `folders`
 
 
 class WrittenReport(msgspec.Struct, tag=True):

@@ -5,7 +5,7 @@ import dataclasses
 import shlex
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import gevent
@@ -27,6 +27,7 @@ from locust_llm.server.launch.launcher import launched
 from locust_llm.server.launch.variants import Variant, redacted, variants
 from locust_llm.server.options import without_secrets
 from locust_llm_core.errors import InputError, RunError
+from locust_llm_core.runfolder.tried import Tried
 from locust_llm_core.server_kinds import UNKNOWN
 
 _SAY_EVERY_S = 30  # that a launch is still going on, where there is no terminal
@@ -37,28 +38,42 @@ class _Planned:
     spec: RunSpec
     options: RunCommandOptions
     variant: Variant | None
+    predicted: str = ""
 
 
-def run_variants(given: dict[str, str], *, resume: bool) -> int:
-    """Carry out the command, and return its exit code."""
+def run_variants(
+    given: dict[str, str],
+    *,
+    resume: bool,
+    chosen: Sequence[tuple[Variant, str]] = (),
+    adapt: Callable[[RunSpec], RunSpec] = lambda spec: spec,
+) -> int:
+    """Carry out the command, and return its exit code.
+
+    `chosen` are variants to launch in place of the command's, each with what a twin predicted.
+    """
     given = without_secrets(given)
     if resume and "out" not in given:
         raise InputError("--resume needs --out, the folder of the run to carry on.")
     if "launch" not in given and given.keys() & {"vary", "launch_timeout"}:
         raise InputError("--vary and --launch-timeout need --launch, the server's command.")
     if "launch" not in given:
-        return _Runs(None).carry_out([_plan(given, {}, None, resume)])
+        return _Runs(None, adapt).carry_out([_plan(given, {}, None, resume)])
     folder = Path(given.get("out") or unused_folder(None, given.get("label", "launched")))
-    planned = [
-        _plan(given, _settings_of(variant, given, folder), variant, resume)
-        for variant in variants(given["launch"], given.get("vary"))
-    ]
+    planned = []
+    for variant, predicted in chosen or [
+        (v, "") for v in variants(given["launch"], given.get("vary"))
+    ]:
+        # A chosen variant is saved with its own command, which is what repeats it.
+        command = {"launch": variant.command} if chosen else {}
+        each = _plan(given | command, _settings_of(variant, given, folder), variant, resume)
+        planned.append(dataclasses.replace(each, predicted=predicted))
     if len({each.options.out for each in planned}) < len(planned):
         raise InputError("--vary: two values differ only in punctuation. Keep one.")
-    comparison = folder.expanduser() if "vary" in given else None
+    comparison = folder.expanduser() if chosen or "vary" in given else None
     if not resume:
         refuse_used_folder(comparison)
-    return _Runs(comparison).carry_out(planned)
+    return _Runs(comparison, adapt).carry_out(planned)
 
 
 def _settings_of(variant: Variant, given: dict[str, str], folder: Path) -> dict[str, str]:
@@ -112,11 +127,12 @@ def _is_done(spec: RunSpec, folder: Path) -> bool:
 class _Runs:
     """Runs the planned runs in turn, on one set of workers."""
 
-    def __init__(self, comparison: Path | None) -> None:
+    def __init__(self, comparison: Path | None, adapt: Callable[[RunSpec], RunSpec]) -> None:
+        self._adapt = adapt
         self._comparison = comparison  # where the variants' joint report goes
         self._terminal = Terminal(sys.stdout)
         self._running: Run | None = None
-        self._folders: list[Path] = []
+        self._tried: list[Tried] = []
         self._dashboard: Dashboard | None = None
         self._junit: Path | None = None
 
@@ -142,41 +158,49 @@ class _Runs:
             for each in planned:
                 if not signals.exit_code:
                     exit_codes.append(self._run(each, started))
-        if self._comparison and len(self._folders) > 1:
+        if self._comparison and len(self._tried) > 1 and any(map(Tried.has_cells, self._tried)):
             self._terminal.say("\nThe variants side by side:")
-            exit_codes.append(self._report(self._folders, self._comparison))
+            exit_codes = [self._report(self._comparison, self._tried)]
         return signals.exit_code or max(exit_codes)
 
     def _run(self, planned: _Planned, started: Started) -> int:
         spec, folder = planned.spec, planned.options.out
         if spec.earlier and spec.earlier.state == "finished" and folder and _is_done(spec, folder):
             self._terminal.say(f"{folder} already has every cell.")
-            self._folders.append(folder)
-            return self._report([folder], folder)
+            self._note(planned)
+            return self._report(folder)
         try:
             with self._server(planned) as served:
                 ready = dataclasses.replace(served, await_workers=started.await_workers)
-                self._running = run = Run(ready, started.workers, self._terminal)
+                self._running = run = Run(self._adapt(ready), started.workers, self._terminal)
                 if self._dashboard:
                     self._dashboard.follow(run)
                 with progress_bar(run, self._terminal):
                     run.run()
         except InputError as error:  # the other variants may still start
             print(f"error: {error}", file=sys.stderr)
+            self._note(planned, f"It did not start: {error}")
             return 2
         finally:
             self._running = None
         self._say_how_it_ended(run, planned)
+        self._note(planned, run.error)
         return run.exit_code
+
+    def _note(self, planned: _Planned, failure: str = "") -> None:
+        if variant := planned.variant:
+            first, *log = failure.split("\n")
+            folder, cause = str(planned.options.out), "".join([first, *log[-1:]])
+            self._tried.append(
+                Tried(variant.name, variant.command, folder, cause, planned.predicted)
+            )
 
     def _say_how_it_ended(self, run: Run, planned: _Planned) -> None:
         if run.error:
             print(f"error: {run.error}", file=sys.stderr)
         if not (recorder := run.recorder):
             return
-        if recorder.info.finished_cells:
-            self._folders.append(recorder.folder)
-        if recorder.info.state != "finished" or recorder.write_error:
+        if recorder.info.resumable and (recorder.info.state != "finished" or recorder.write_error):
             again = "the same command, with" if planned.variant else "locust-llm run"
             out = shlex.quote(str(self._comparison or recorder.folder))
             print(f"To run the missing cells: {again} --resume --out {out}", file=sys.stderr)
@@ -207,10 +231,10 @@ class _Runs:
         finally:
             terminal.show_status("")
 
-    def _report(self, folders: list[Path], out: Path) -> int:
+    def _report(self, out: Path, tried: Sequence[Tried] = ()) -> int:
         with contextlib.closing(AnalysisProcess()) as analysis:
             try:
-                return report(analysis, folders, out, self._terminal, self._junit)
+                return report(analysis, [out], out, self._terminal, self._junit, tried)
             except RunError as error:
                 print(f"error: {error}", file=sys.stderr)
                 return 3

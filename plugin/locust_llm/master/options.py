@@ -224,7 +224,10 @@ class RunCommandOptions(RunOptions):
         as_text, "COMMAND", "start this server first and stop it afterwards; no shell is used"
     )
     vary: str | None = _launch(
-        as_text, "NAME=A,B", "repeat for each value of {NAME} in the command, or of that variable"
+        as_text,
+        "NAME=A,B",
+        "launch for each value of {NAME} in the command, or of that variable; several make a grid",
+        joined_by="\n",
     )
     launch_timeout: float = _launch(
         parse_seconds, "TIME", "how long it may take to become healthy", default="1h"

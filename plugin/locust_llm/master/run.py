@@ -28,6 +28,7 @@ from locust_llm.server.launch.variants import Variant
 from locust_llm.server.scraping import Scraping
 from locust_llm_core.errors import InputError, RunError
 from locust_llm_core.runfolder.records import STOPPED, RunInfo
+from locust_llm_core.runfolder.tried import Tried
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,8 @@ class RunSpec:
     run_time_s: float | None = None  # Locust's own limit
     stop_timeout_s: float = 0.0  # how long open requests may go on after the last cell
     earlier: RunInfo | None = None  # the run to carry on
+    sweep: Callable[[CellRunner, RunOptions], Sweep] = Sweep
+    writes_report: bool = True
     await_workers: Callable[[], None] = lambda: None
     exit_message: Callable[[], str | None] = lambda: None  # of a server that we launched
 
@@ -123,7 +126,7 @@ class Run:
                 follower = ShapedLoad if spec.shaped else ManualLoad
                 self.cells = follower(runner, spec.options, spec.run_time_s)
             else:
-                self.cells = Sweep(runner, spec.options)
+                self.cells = spec.sweep(runner, spec.options)
             self.cells.run()
             self._state = "finished"
         except (InputError, RunError) as error:
@@ -171,7 +174,8 @@ class Run:
             if isinstance(self.cells, ManualLoad):
                 self.cells.keep_what_was_held(self._trouble_at_stop)
             self._close(self.recorder, self.scraping.close())
-            self._report(self.recorder)
+            if self.spec.writes_report:
+                self._report(self.recorder)
         self.workers.release()
 
     def _close(self, recorder: Recorder, notes: list[str]) -> None:
@@ -213,9 +217,11 @@ def report(
     out: Path,
     output: OutputLink,
     junit: Path | None = None,
+    variants: Sequence[Tried] = (),
 ) -> int:
     """Write and print a report, and return its exit code."""
     question = WriteReport(list(map(str, folders)), str(out), output.screen, str(junit or ""))
+    question.variants = list(variants)
     written = analysis.ask(question, WrittenReport)
     output.say(written.text)
     return written.exit_code

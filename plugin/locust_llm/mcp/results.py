@@ -8,8 +8,8 @@ from locust_llm.mcp.jobs import Outcome
 from locust_llm_core.errors import InputError
 
 _STATUSES = {
-    0: "Measured.",
-    1: "Measured, but no level meets the SLO.",
+    0: "{how}.",
+    1: "{how}, but no level meets the SLO.",
     3: "Do not rely on this: a cell is invalid, nothing succeeded, or the run stopped early.",
 }
 _FILES = {
@@ -25,6 +25,7 @@ _CELL_KEYS = (
     *("tpot_p50_ms", "e2e_p50_ms", "e2e_p95_ms", "verdict"),
     *("warning_details", "failures", "diagnosis"),
 )
+_RANGE_KEYS = ("predicted", *(f"{key}_{end}" for key in _CELL_KEYS for end in ("low", "high")))
 
 
 @dataclass
@@ -44,7 +45,10 @@ def findings_of(outcome: Outcome) -> Findings:
         summary = json.loads((folder / _FILES["json"]).read_bytes())
     except (OSError, ValueError):
         raise InputError(complaint or f"It ended with exit code {outcome.exit_code}.") from None
+    predicted = any(cell.get("predicted") for cell in summary["cells"])
     status = _STATUSES.get(outcome.exit_code, "It was stopped before its end.")
+    status = status.format(how="Predicted by a twin" if predicted else "Measured")
+    keys = (*_CELL_KEYS, *_RANGE_KEYS) if predicted else _CELL_KEYS
     return Findings(
         status=f"{status} {complaint}" if outcome.exit_code and complaint else status,
         exit_code=outcome.exit_code,
@@ -52,7 +56,7 @@ def findings_of(outcome: Outcome) -> Findings:
         notes=summary["notes"],
         curves=summary["curves"],
         cells=[
-            {key: cell[key] for key in _CELL_KEYS if cell.get(key) not in (None, [])}
+            {key: cell[key] for key in keys if cell.get(key) not in (None, [])}
             for cell in summary["cells"]
         ],
         paths={"folder": str(folder)} | {kind: str(folder / name) for kind, name in _FILES.items()},

@@ -53,6 +53,9 @@ class CellSummary:
     figures: dict[str, float] = field(default_factory=dict)
     # 95% intervals, by the same names.
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    # Of a prediction: where nine measurements in ten should fall. It moves a whole curve, so it
+    # says nothing of how two levels compare.
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     warnings: list[CellWarning] = field(default_factory=list)
     failures: list[FailureCause] = field(default_factory=list)
     refused: int = 0  # of the failures, those with which a server says that it is full

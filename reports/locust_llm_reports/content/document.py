@@ -54,6 +54,7 @@ class Panel:
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     time: Literal["elapsed", "clock"] | None = None  # x is seconds, from the start or midnight
     periods: list[Period] = field(default_factory=list)
+    parity: bool = False  # points alone, on like axes, with the diagonal
     short_y_label: str = ""  # for a terminal, which has little room and no dashed lines
 
 

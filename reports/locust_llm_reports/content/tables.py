@@ -90,9 +90,9 @@ def _failed(cell: CellSummary) -> str:
 
 
 def _margin(cell: CellSummary, name: str) -> str:
-    if name not in cell.intervals:
+    if not (bounds := cell.ranges.get(name) or cell.intervals.get(name)):
         return NOTHING
-    return f"±{say.percent(cell.intervals[name][1] / cell.figures[name] - 1)}"
+    return f"±{say.percent(bounds[1] / cell.figures[name] - 1)}"
 
 
 def _differs_from_load(cells: Sequence[CellSummary]) -> bool:

@@ -32,6 +32,9 @@ def _tick(value: float, _: object = None) -> str:
 
 
 def draw_panel(axes: Axes, panel: Panel) -> None:
+    if panel.parity:
+        _draw_parity(axes, panel)
+        return
     for line in panel.lines:
         _draw_line(axes, line)
     xs = sorted({x for line in panel.lines for x in line.x})
@@ -49,6 +52,24 @@ def draw_panel(axes: Axes, panel: Panel) -> None:
     _draw_ranges(axes, panel)
     _draw_periods(axes, panel)
     _draw_marks_and_limits(axes, panel)
+
+
+def _draw_parity(axes: Axes, panel: Panel) -> None:
+    values = [value for line in panel.lines for value in (*line.x, *line.y)]
+    ends = min(values) / 1.4, max(values) * 1.4
+    axes.plot(ends, ends, ":", color=GREY, linewidth=1.3)
+    for line in panel.lines:
+        colour, (lows, highs) = colour_of(line.style), zip(*line.bounds, strict=True)
+        axes.vlines(line.x, lows, highs, color=colour, alpha=0.5, linewidth=1)
+        axes.scatter(line.x, line.y, 14, colour, marker=marker_of(line.style), zorder=3)
+    axes.set(xscale="log", yscale="log", xlim=ends, ylim=ends)
+    reach = ends[1] / ends[0]
+    steps = (1,) if reach > 200 else (1, 2, 5) if reach > 6 else (1, 1.5, 2, 3, 4, 6, 8)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(LogLocator(subs=steps, numticks=20))
+        axis.set_minor_locator(NullLocator())
+        axis.set_major_formatter(FuncFormatter(_tick))
+    axes.grid(True)
 
 
 def _set_value_axis(axes: Axes, panel: Panel) -> None:

@@ -38,9 +38,10 @@ def _row(cell: CellSummary) -> dict[str, Any]:
     row |= {name: getattr(cell, name) for name in (*COLUMNS[:6], "verdict", "simulated")}
     if cell.load_changed:  # with its mean as a level, a program would take it for a steady one
         row |= {"users": None, "rate": None, "changing_load": True}
+    row["predicted"] = cell.predicted
     row["warnings"] = ";".join(dict.fromkeys(warning.code for warning in cell.warnings))
     row |= {name: _rounded(value) for name, value in cell.figures.items()}
-    for name, (low, high) in cell.intervals.items():
+    for name, (low, high) in (cell.intervals | cell.ranges).items():
         row |= {f"{name}_low": _rounded(low), f"{name}_high": _rounded(high)}
     return row
 

@@ -17,7 +17,7 @@ _GAP = "  "
 
 def text_plot(chart: Chart, width: int) -> str:
     """Each line's points carry a letter, which tells them apart without colour."""
-    panels = [panel for panel in chart.panels if isinstance(panel, Panel)][:2]
+    panels = [panel for panel in chart.panels if isinstance(panel, Panel) and not panel.parity][:2]
     names = dict.fromkeys(line.name for panel in panels for line in panel.lines if not line.dashes)
     letters = dict(zip(names, string.ascii_uppercase + string.ascii_lowercase, strict=False))
     if len(letters) == 1:

@@ -109,8 +109,8 @@ def launched(
 
 def _secrets_of(variant: Variant, target: Target) -> list[str]:
     words = [f"{name}={value}" for name, value in variant.env.items()] + variant.argv
-    varied = variant.name.partition("=")[2]  # which names the run, and so is no secret
-    own = [secret for secret in secrets_in_command(words) if secret != varied]
+    # A varied value names the run, and so is no secret.
+    own = [each for each in secrets_in_command(words) if f"={each} " not in f"{variant.name} "]
     SECRETS.hide_from_now_on(own)  # the server's errors may echo them too
     return [target.api_key, *SECRETS.values, *secrets_in_environment(os.environ)]
 

@@ -1,8 +1,11 @@
 """A server's command line, and its variations. It is split into words, and no shell sees it."""
 
+import itertools
+import math
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from locust_llm.access.hiding import HIDDEN, pattern_of
@@ -18,15 +21,45 @@ from locust_llm_core.server_kinds import kind_started_by
 from locust_llm_core.units import parse_count
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_MOST_VARIANTS = 100
+_CONTAINER_TOOLS = ("docker", "podman")
 _PORT_VARIABLES = ("PORT", "LLAMA_ARG_PORT", "OLLAMA_HOST")
 _EVERY_ADDRESS = ("", "0.0.0.0", "::", "localhost")
 
 
 @dataclass(frozen=True)
 class Variant:
-    name: str  # like NAME=a; empty when nothing is varied
+    name: str  # like `SEQS=64 GAP=0`; empty when nothing is varied
     argv: list[str]
     env: dict[str, str]  # on top of our own environment
+
+    @property
+    def command(self) -> str:
+        """As it would be typed into a shell, with its secrets hidden."""
+        variables = [f"{name}={value}" for name, value in self.env.items()]
+        words = shlex.split(redacted(shlex.join([*variables, *self.argv])))
+        assigned = (word.partition("=") for word in words[: len(variables)])
+        quoted = [f"{name}={shlex.quote(value)}" for name, _, value in assigned]
+        return " ".join([*quoted, shlex.join(words[len(variables) :])])
+
+    def changed(self, name: str, settings: Mapping[str, int]) -> "Variant":
+        """Return it with these flags and variables, in place of any that it has."""
+        argv, env = list(self.argv), dict(self.env)
+        for setting, value in settings.items():
+            spelt = re.escape(setting).replace(r"\-", "[-_]")
+            pattern = re.compile(rf"(?<![\w-])({spelt}[= ])[^\s'\"]+")
+            places = [n for n, word in enumerate(argv[:-1]) if re.fullmatch(spelt, word)]
+            if any(map(pattern.search, argv)):  # joined by =, or inside a quoted command
+                argv = [pattern.sub(rf"\g<1>{value}", word) for word in argv]
+            elif setting.startswith("-") and places:
+                argv[places[-1] + 1] = str(value)
+            elif setting.startswith("-"):
+                argv += [setting, str(value)]
+            elif os.path.basename(argv[0]) in _CONTAINER_TOOLS and "run" in argv:
+                argv.insert(argv.index("run") + 1, f"--env={setting}={value}")
+            else:
+                env[setting] = str(value)
+        return Variant(name, argv, env)
 
     @property
     def settings(self) -> dict[str, str]:
@@ -62,31 +95,37 @@ class Variant:
 
 
 def variants(command: str, vary: str | None) -> list[Variant]:
-    """Return a variant for each value of NAME=a,b,c. It fills {NAME}, or else sets a variable."""
+    """Return a variant for each combination of the lines of `vary`, which read NAME=a,b,c."""
     words = _split(command)
-    name, values = _parse_vary(vary) if vary else ("", [""])
+    axes = [_parse_vary(line) for line in vary.split("\n")] if vary else []
+    names = [name for name, _ in axes]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{flag('vary')}: {twice[0]} is varied twice. List its values once.")
+    if (count := math.prod(len(values) for _, values in axes)) > _MOST_VARIANTS:
+        raise InputError(
+            f"{flag('vary')}: that makes {count:,} launches, over the limit of {_MOST_VARIANTS}. "
+            "Let `locust-llm tune` narrow them down."
+        )
     for word in words:
-        if (other := re.search(rf"(?:^|=)\{{({_NAME})\}}$", word)) and other[1] != name:
+        if (other := re.search(rf"(?:^|=)\{{({_NAME})\}}$", word)) and other[1] not in names:
             raise InputError(
                 f"{flag('launch')}: nothing fills {{{other[1]}}}. "
                 f"Add {flag('vary')} {other[1]}=a,b."
             )
-    placeholder = f"{{{name}}}"
-    fills = bool(name) and any(placeholder in word for word in words)
-    found = []
-    for value in values:
-        argv = [word.replace(placeholder, value) if fills else word for word in words]
-        env = {}
-        while argv and re.match(f"{_NAME}=", argv[0]):
-            variable, _, env[variable] = argv.pop(0).partition("=")
-        if not argv:
-            raise InputError(
-                f"{flag('launch')} names no program. Write it like 'vllm serve MODEL'."
-            )
-        if name and not fills:
-            env[name] = value
-        found.append(Variant(f"{name}={value}" if name else "", argv, env))
-    return found
+    combinations = itertools.product(*(values for _, values in axes))
+    return [_variant(words, dict(zip(names, values, strict=True))) for values in combinations]
+
+
+def _variant(words: list[str], values: dict[str, str]) -> Variant:
+    """Each value fills its {NAME}, or else sets that variable."""
+    argv = [re.sub(rf"\{{({_NAME})\}}", lambda m: values.get(m[1], m[0]), word) for word in words]
+    env = {}
+    while argv and re.match(f"{_NAME}=", argv[0]):
+        variable, _, env[variable] = argv.pop(0).partition("=")
+    if not argv:
+        raise InputError(f"{flag('launch')} names no program. Write it like 'vllm serve MODEL'.")
+    env |= {name: value for name, value in values.items() if f"{{{name}}}" not in " ".join(words)}
+    return Variant(" ".join(f"{name}={value}" for name, value in values.items()), argv, env)
 
 
 def _split(command: str) -> list[str]:

@@ -40,7 +40,8 @@ def by_length(results: Sequence[CurveResult], suffix: str) -> list[Chart]:
     charts = [chart] if chart else []
     if maps:
         caption = "A star marks a suspect cell. A blank one is invalid or was not run."
-        charts.append(Chart(f"heat_map{suffix}", title, caption, maps, results[0].source.simulated))
+        stamps = results[0].source.simulated, results[0].source.predicted
+        charts.append(Chart(f"heat_map{suffix}", title, caption, maps, *stamps))
     return charts
 
 

@@ -10,7 +10,7 @@ from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Chart, Line, Panel
 
-BANDS = "Bands are 95% intervals, where known."
+BANDS = "Bands are 95% intervals where known, or a prediction's ranges."
 LATENCY_TITLES = {"ttft": "Time to first token", "e2e": "End to end"}
 _MOST_LINES_WITH_MEDIANS = 3
 
@@ -28,7 +28,7 @@ def line_of(
     cells = [cell for cell in cells if figure in cell.figures]
     if figure.endswith("_ms"):
         scale /= 1e3
-    bounds = [cell.intervals.get(figure, (math.nan, math.nan)) for cell in cells]
+    bounds = [(cell.intervals | cell.ranges).get(figure, (math.nan, math.nan)) for cell in cells]
     name, style = look
     return Line(
         name,
@@ -45,7 +45,8 @@ def chart_of(
 ) -> Chart | None:
     drawn = [panel for panel in panels if any(len(line.x) > 1 for line in panel.lines)]
     simulated = any(result.source.simulated for result in results)
-    return Chart(name, title, caption, drawn, simulated) if drawn else None
+    predicted = any(result.source.predicted for result in results)
+    return Chart(name, title, caption, drawn, simulated, predicted) if drawn else None
 
 
 def slo_lines(slos: Iterable[Slo | None], metric: str) -> dict[str, float]:

@@ -151,6 +151,7 @@ def _cell(rows: Sequence[ResultRow]) -> CellSummary:
         texts["label"], cell_key(profile, load, input_tokens, output_tokens), figures
     )
     cell.simulated = texts.get("simulated", "").lower() in ("true", "yes", "1")
+    cell.predicted = texts.get("predicted", "").lower() in ("true", "yes", "1")
     if not users and len(arrivals := set(map(_arrivals, rows))) == 1:
         cell.arrivals, cv = arrivals.pop()
         if cv:

@@ -27,6 +27,7 @@ _NAMES = {
     "profile": "profile workload scenario",
     "status": "status result outcome verdict",
     "simulated": "simulated",
+    "predicted": "predicted",
     "input_tokens": "inputtokens prompttokens contextlength contextlen context contexttokens isl "
     "inputlength inputlen promptlength promptlen contextsize inputsequencelength "
     "contextlengthtokens",

@@ -20,7 +20,7 @@ from locust_llm_reports.sources.imported.table.values import (
 )
 
 MOST_ROWS = 5000
-_TEXTS = ("label", "model", "profile", "status", "simulated", "arrivals", "burstiness")
+_TEXTS = ("label", "model", "profile", "status", "simulated", "predicted", "arrivals", "burstiness")
 _SETTINGS = ("arrivals", "burstiness")  # read, and yet able to tell two sweeps apart
 _WORKED = re.compile(
     r"([✓✔✅] ?)?(|ok(ay)?|success(ful)?|succeeded|pass(ed)?|completed?|done|finished|true|yes"

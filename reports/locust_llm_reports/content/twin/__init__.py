@@ -1,0 +1,1 @@
+"""What reports say of a twin, its predictions and its tuning."""

@@ -1,0 +1,216 @@
+"""Plays one cell's load against a twin's server, and chooses the window that is read."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from locust_llm_core.model.batching_server import BatchingServer
+from locust_llm_core.model.replay import Draw, Played, Replay
+from locust_llm_core.runfolder.histogram import bucket_ms
+from locust_llm_core.runfolder.keys import FINITE_LOADS, CellKey, Load, Users, cell_key
+from locust_llm_core.runfolder.measurement import Measurement
+from locust_llm_core.runfolder.records import CellRecord
+from locust_llm_core.runfolder.server_samples import ServerSample
+from locust_llm_core.workload.arrivals import Arrival, arrivals
+from locust_llm_core.workload.conversations import Conversation, Conversations
+from locust_llm_core.workload.pacing import Ramp
+from locust_llm_core.workload.steady_start import first_requests
+from locust_llm_core.workload.workload import Workload
+from locust_llm_reports.cells.figures import add_figures
+from locust_llm_reports.cells.rows import Rows
+from locust_llm_reports.cells.summary import CellSummary
+from locust_llm_reports.cells.window import Window
+
+_FOR_EVER_S = 1e9
+_SHORTEST_STRIDE_S, _STRIDES_SO_FAR = 0.25, 20
+_ROUNDS = 2  # of conversations for each one in progress, in the warm-up
+
+_MOST_WARM_UPS = 6
+_STILL_FILLING = 1.04
+
+
+class Sent(NamedTuple):
+    """A conversation's first request, as a run recorded it."""
+
+    at_s: float
+    part: str
+    input_tokens: int
+    output_tokens: int
+
+
+@dataclass(frozen=True, eq=False)
+class Demand:
+    """What is sent to the server in one cell."""
+
+    workload: Workload
+    load: Load
+    seed: int = 0
+    cell: int = 0
+    max_in_flight: int = 2048
+    requests: int | None = None  # a benchmark's whole number, whose users start together
+    sent: Sequence[Sent] = ()  # in place of drawn arrivals
+    window: Window | None = None  # in seconds from the start; None waits for a steady state
+    uniform: bool = False  # as in a cell's record: its users start in the steady state
+
+    @cached_property
+    def key(self) -> CellKey:
+        workload = self.workload
+        return cell_key(workload.name, self.load, workload.input_tokens, workload.output_tokens)
+
+    @cached_property
+    def longest(self) -> int:
+        """The most tokens of a request, as far as is known beforehand."""
+        lengths = (sent.input_tokens + sent.output_tokens for sent in self.sent)
+        return max([self.workload.longest_request()[1], *lengths])
+
+
+@dataclass(eq=False)
+class Playback:
+    demand: Demand
+    window: Window = field(default_factory=lambda: Window(0.0, 0.0))
+    played: list[Played] = field(default_factory=list)
+    gaps: Counter[int] = field(default_factory=Counter)  # between tokens, in the window
+    samples: list[ServerSample] = field(default_factory=list)
+    overloaded: bool = False
+
+    @property
+    def record(self) -> CellRecord:
+        workload, record = self.demand.workload, CellRecord.of(self.demand.key)
+        record.window_start, record.window_end = self.window.start, self.window.end
+        record.state, record.slo, record.overloaded = "finished", workload.slo, self.overloaded
+        record.uniform = self.demand.uniform
+        return record
+
+    @cached_property
+    def measurements(self) -> list[Measurement]:
+        in_order = sorted(self.played, key=lambda played: played.job.arrived_at)
+        return [played.measurement() for played in in_order]
+
+    @cached_property
+    def rows(self) -> Rows:
+        def column(name: str) -> NDArray[Any]:
+            values = [getattr(row, name) for row in self.measurements]
+            return np.array(values, np.float64 if None in values else None)
+
+        return Rows(column, len(self.played))
+
+    @cached_property
+    def figures(self) -> dict[str, float]:
+        """By summary.csv's names and definitions."""
+        gaps = {"itl_ms": list(map(bucket_ms, self.gaps)), "count": list(self.gaps.values())}
+        record = self.record
+        cell = CellSummary("", record.key)
+        add_figures(
+            cell, record, self.rows, Rows(lambda n: np.array(gaps[n]), len(self.gaps)), None
+        )
+        return cell.figures
+
+
+def play(
+    server: BatchingServer, demand: Demand, least_requests: int, *, paced: bool = False
+) -> Playback:
+    """Play the demand. A steady window holds at least `least_requests`.
+
+    A `paced` server keeps its speed under any load, so it settles sooner.
+    """
+    replay, playback = Replay(server, _draw_of(demand), demand.cell), Playback(demand)
+    _start(replay, demand)
+    if not demand.window and (demand.requests or isinstance(demand.load, FINITE_LOADS)):
+        replay.run_until(_FOR_EVER_S)
+        playback.window, playback.gaps = Window(0.0, replay.now), server.take_gaps()
+    else:
+        _play_window(replay, server, playback, least_requests, paced)
+    replay.stop()
+    playback.played, playback.overloaded = replay.ended, replay.overloaded
+    return playback
+
+
+def _start(replay: Replay, demand: Demand) -> None:
+    load = demand.load
+    if demand.sent:
+        replay.start_arrivals(Arrival(sent.at_s) for sent in demand.sent)
+    elif isinstance(load, Users) and demand.requests:
+        replay.start_together(load.level, demand.requests)
+    elif demand.uniform and (firsts := first_requests(demand.workload, int(load.level))):
+        replay.start_steady(firsts)
+    elif isinstance(load, Users):
+        replay.start_users(Ramp(load.level, replay.now))
+    else:
+        coming = arrivals(demand.workload, load.level, seed=demand.seed, worker=0, workers=1)
+        limit = demand.max_in_flight if load.axis == "rate" else math.inf
+        replay.start_arrivals(itertools.islice(coming, demand.requests), limit)
+
+
+def _play_window(
+    replay: Replay, server: BatchingServer, playback: Playback, least_requests: int, paced: bool
+) -> None:
+    def run_until(is_done: Callable[[], bool], latest: float = math.inf) -> None:
+        while replay.now < latest and not (replay.exhausted or is_done()):
+            stride_s = max(_SHORTEST_STRIDE_S, replay.now / _STRIDES_SO_FAR)
+            replay.run_until(min(latest, replay.now + stride_s))
+            playback.samples.append(server.sample())
+
+    demand = playback.demand
+    if window := demand.window:
+        run_until(lambda: False, window.start)
+        server.take_gaps()
+        run_until(lambda: False, window.end)
+    else:
+        run_until(lambda: _is_warm(replay, demand))
+        warm = len(replay.ended)
+        if demand.load.axis == "rate" and not paced:  # near capacity, the batch takes long to fill
+            most = _MOST_WARM_UPS * warm
+            run_until(lambda: len(replay.ended) >= most or not _is_filling(playback.samples))
+        server.take_gaps()
+        start, wanted = replay.now, len(replay.ended) + max(least_requests, warm // _ROUNDS)
+        run_until(lambda: len(replay.ended) >= wanted)
+        window = Window(start, replay.now)
+    playback.window, playback.gaps, end = window, server.take_gaps(), window.end
+    run_until(lambda: not replay.open or next(iter(replay.open)).arrived_at >= end)
+
+
+def _is_warm(replay: Replay, demand: Demand) -> bool:
+    if replay.ramped_at is None or replay.now < replay.ramped_at or not replay.ended:
+        return False
+    parts = demand.workload.parts
+    turns = max(part.turns.largest if part.turns else 1 for part in parts)
+    if replay.now < turns * max(part.think_range_s[1] for part in parts):
+        return False
+    served = sum(job.first_token_at is not None for job in replay.open)
+    in_progress = demand.load.level if isinstance(demand.load, Users) else served
+    # A queue turns over once while those who are served turn over many times.
+    return len(replay.ended) >= turns * max(_ROUNDS * served, in_progress, _ROUNDS)
+
+
+def _is_filling(samples: Sequence[ServerSample]) -> bool:
+    earlier = next(sample for sample in samples if sample.at >= 0.6 * samples[-1].at)
+    return (samples[-1].running or 0) > _STILL_FILLING * (earlier.running or 0) + 1
+
+
+def _draw_of(demand: Demand) -> Draw:
+    workload, seed, cell = demand.workload, demand.seed, demand.cell
+    overheads = {part.name: len((part.system_prompt or "").split()) for part in workload.parts}
+    if not demand.sent:
+        return Conversations(workload, overheads, seed=seed, cell=cell).draw
+    by_part = {
+        part.name: Conversations(replace(workload, parts=[part]), overheads, seed=seed, cell=cell)
+        for part in workload.parts
+    }
+    coming = iter(demand.sent)
+
+    def draw_as_sent(_: Arrival | None) -> Conversation:
+        sent = next(coming)
+        conversation = by_part[sent.part].draw()
+        first = conversation.turns[0]
+        first.new_tokens, first.output_tokens = sent.input_tokens, sent.output_tokens
+        return conversation
+
+    return draw_as_sent
