@@ -1,0 +1,35 @@
+import re
+
+from processes import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "deploy/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def prose(page):
+    return re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+
+
+def links(page):
+    """Yield the file and the heading of each link that stays in the project."""
+    for path, heading in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose(page)):
+        yield (page.parent / path).resolve() if path else page, heading
+
+
+def headings(page):
+    titles = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = [
+        f"{page.relative_to(ROOT)}: {target.name}#{heading}"
+        for page in PAGES
+        for target, heading in links(page)
+        if not target.exists() or (heading and heading not in headings(target))
+    ]
+    assert broken == []
+
+
+def test_the_index_names_every_how_to():
+    index = ROOT / "docs/how-to/README.md"
+    assert set(index.parent.glob("*.md")) - {target for target, _ in links(index)} == {index}
