@@ -36,7 +36,6 @@ class ServerSample(msgspec.Struct, kw_only=True):
 
 
 COLUMNS = ServerSample.__struct_fields__
-GAUGES = COLUMNS[COLUMNS.index("running") : COLUMNS.index("input_tokens")]
 COUNTERS = COLUMNS[COLUMNS.index("input_tokens") :]
 
 

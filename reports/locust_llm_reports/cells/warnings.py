@@ -12,8 +12,8 @@ _MORE_CORES = "Add generator cores with --processes or more workers, or free the
 # An option's name in braces becomes its flag.
 FIXES = {
     "client_lag": _MORE_CORES,
-    "load_not_held": _MORE_CORES + " The generator needs about 1 ms between requests: if that is "
-    "the whole delay, use longer requests.",
+    "load_not_held": _MORE_CORES + " If requests were only about 1 ms late, more cores will not "
+    "help: the generator needs that long between two requests, so use longer ones.",
     "generator_fault": "Fix the worker or task that is named, and run the cell again.",
     "rows_lost": "Restore requests.csv from a copy, or run the cell again.",
     "thin_evidence": "Raise {duration}; for a trace or all_at_once, send more requests.",
