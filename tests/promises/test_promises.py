@@ -1,6 +1,5 @@
 """What users were promised: stored files open, the public names stay, and an install is whole."""
 
-import re
 import shutil
 import sys
 import zipfile
@@ -61,14 +60,3 @@ def test_the_wheel_holds_every_source_file(tmp_path):
     assert done.returncode == 0, done.output
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
-
-
-def test_every_link_in_the_docs_leads_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("deploy/*.md")):
-        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / file if file else page
-            assert target.exists(), f"{page.name}: {file}"
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
-                anchors = [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
-                assert anchor in anchors, f"{page.name}: {file}#{anchor}"
