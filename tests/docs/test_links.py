@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from processes import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "deploy/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -30,6 +31,8 @@ def test_every_link_leads_to_a_file_and_a_heading():
     assert broken == []
 
 
-def test_the_index_names_every_how_to():
-    index = ROOT / "docs/how-to/README.md"
-    assert set(index.parent.glob("*.md")) - {target for target, _ in links(index)} == {index}
+@pytest.mark.parametrize(("index", "folder"), [(".", "docs"), ("docs/how-to", "docs/how-to")])
+def test_an_index_names_every_page(index, folder):
+    readme = ROOT / index / "README.md"
+    named = {readme, *(target for target, _ in links(readme))}
+    assert set((ROOT / folder).glob("*.md")) - named == set()

@@ -183,4 +183,4 @@ def test_the_server_never_imports_locust_and_writes_only_the_protocol_to_stdout(
 
 def test_a_missing_extra_is_named():
     done = python("sys.modules['mcp'] = None; sys.exit(main())")
-    assert (done.returncode, "pip install '.[mcp]'" in done.stderr) == (2, True)
+    assert (done.returncode, "pip install 'locust-llm[mcp]'" in done.stderr) == (2, True)

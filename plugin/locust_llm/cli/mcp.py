@@ -21,9 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     if importlib.util.find_spec("mcp") is None:
-        raise InputError(
-            "This command needs the mcp extra. In the project's folder, run: pip install '.[mcp]'"
-        )
+        raise InputError("This command needs the mcp extra: pip install 'locust-llm[mcp]'")
     from locust_llm.mcp.tools import build_server
 
     build_server(arguments.out.expanduser().absolute()).run()
