@@ -61,12 +61,16 @@ def split_values(text: str, what: str) -> list[str]:
         raise InputError(f"{what}: give 1 to {_MOST_VALUES} values, separated by commas.")
     if any(re.fullmatch(r"0\d\d", item) for item in items):
         raise InputError(f"{what}: commas separate the values in {text}. Write 4000 or 4k.")
+    # As one number, `64 128` would be 64,128. No value of a list begins as the 096 of `4 096` does.
+    words = [word for item in items for word in re.split(r"[\s;]+(?!0\d\d)", item) if word]
+    if words != items and all(re.fullmatch(rf"{_NUMBER}k?", word.lower()) for word in words):
+        raise InputError(f"{what}: separate the values with commas, like {','.join(words):.200}.")
     return items
 
 
 def parse_lengths(text: str, what: str) -> tuple[int, ...]:
     """Parse prompt lengths. None is under ten tokens, so `4,000` is one length."""
-    grouped = re.fullmatch(r"(\d{1,3}),(\d{3})", text)
+    grouped = re.fullmatch(r"(\d{1,3})[, ](\d{3})", text)
     if grouped and (len(grouped[1]) == 1 or grouped[2][0] == "0"):
         return (parse_count(text, what),)
     if grouped and (int(grouped[1]) < 20 or int(grouped[1] + grouped[2]).bit_count() == 1):

@@ -19,6 +19,7 @@ from locust_llm.hooks.user import LLMUser
 from locust_llm.server.connection import targets_of
 from locust_llm.web.form import Form, field_names
 from locust_llm.web.page import Page
+from locust_llm.web.page_tests import PageTests
 from locust_llm.worker.worker import Worker
 from locust_llm_core.flags import command_line_flag, current_spelling, spell_flags
 
@@ -44,8 +45,7 @@ def _on_init(environment: Environment, **_: Any) -> None:
     classes: dict[str, Any] = environment.available_user_classes or {}
     if environment.web_ui and any(issubclass(each, LLMUser) for each in classes.values()):
         spell_flags(field_names())
-        form = Form(environment)
-        Page(LocustHooks(environment, signals, form.targets_of), form)
+        Page(PageTests(environment, signals, Form(environment)))
     else:
         LocustHooks(environment, signals, targets_of)
 

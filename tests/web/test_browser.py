@@ -10,6 +10,7 @@ import zipfile
 import scripted
 from playwright.sync_api import expect
 from processes import ROOT, free_port, read_csv, read_json, simulator, started, wait_until
+from recorded_runs import RecordedRun
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LOGIN = """
@@ -67,7 +68,12 @@ def change_users(page, users):
 
 def levels_shown(page):
     rows = page.get_by_role("table", name="Finished levels").locator("tr:not(.llm-warning)")
-    return [row.split("\t") for row in rows.all_inner_texts()[1:]]
+    headings, *values = [row.split("\t") for row in rows.all_inner_texts()]
+    return [dict(zip(headings, row, strict=True)) for row in values]
+
+
+def in_force(page):
+    return page.get_by_label("In force").get_by_role("listitem")
 
 
 def test_exploring_by_hand_draws_the_curve_and_a_second_test_starts_clean(page, serve, tmp_path):
@@ -83,16 +89,19 @@ def test_exploring_by_hand_draws_the_curve_and_a_second_test_starts_clean(page, 
 
         fill(page, Input_tokens="200", Model="absent")
         press(page, "Start")
-        expect(page.get_by_role("alert")).to_contain_text("'absent'. It serves: gemma-3-12b")
+        expect(page.get_by_role("alert")).to_contain_text("It serves: gemma-3-12b")
 
         press(page, "New")
-        fill(page, Model="")
+        fill(page, Model="", Latency_limits="ttft_p50<300ms")
         press(page, "Start")
         measure_for_a_second(page, "generation, 2 users")
+        expect(page.get_by_role("status")).to_contain_text("not yet enough")
+        expect(in_force(page).first).to_have_text("SLO: ttft_p50<300ms")
         expect(page.get_by_role("alert")).to_have_count(0)
         expect(page.locator(".llm-badge")).to_have_text("Simulated")
+        expect(page.get_by_role("status")).to_contain_text("This level has enough.")
         change_users(page, 12)
-        expect(chart(page, "Scaling curve").locator("circle")).to_have_count(1)
+        expect(page.locator(".llm-curve summary")).to_contain_text("The answer so far")
         measure_for_a_second(page, "12 users")
         for figure in page.get_by_label("Live figures").locator("figure").all():
             expect(figure.locator("path").first).to_have_attribute("d", re.compile("L"))
@@ -100,7 +109,10 @@ def test_exploring_by_hand_draws_the_curve_and_a_second_test_starts_clean(page, 
         wait_until(lambda: reading(page, "Requests", "server running") == 4)
         wait_until(lambda: reading(page, "Requests", "waiting") == 8)
 
+        change_users(page, 200)  # its warm-up takes many seconds
+        expect(page.get_by_role("status")).to_contain_text(re.compile("200 users.*would drop"))
         press(page, "Stop")
+        expect(page.locator(".llm-note", has_text="200 users was dropped")).to_be_visible()
         with page.expect_popup() as opened:
             page.get_by_role("link", name="Open report").click()
         expect(opened.value.get_by_role("heading", level=1)).to_contain_text("gemma-3-12b")
@@ -116,22 +128,93 @@ def test_exploring_by_hand_draws_the_curve_and_a_second_test_starts_clean(page, 
         }
         cells = list(csv.DictReader(io.StringIO(packed[f"{first.name}/summary.csv"].decode())))
         assert {(cell["input_tokens"], cell["output_tokens"]) for cell in cells} == {("200", "40")}
-        assert [(row[1], row[-3], row[-1]) for row in levels_shown(page)] == [
-            (f"{cell['users']} users", cell["requests"], cell["verdict"]) for cell in cells
+        assert [(row["Users"], row["Requests"], row["Verdict"]) for row in levels_shown(page)] == [
+            (cell["users"], cell["requests"], cell["verdict"]) for cell in cells
         ]
         assert [cell["users"] for cell in cells] == ["2", "12"]
+        assert [row["SLO"] for row in levels_shown(page)] == ["met", "missed"]
+        summary = read_json(first / "summary.json")
+        expect(page.locator(".llm-headline")).to_have_text(summary["answers"][0]["headline"])
+        expect(chart(page, "Throughput").locator("circle")).to_have_count(2)
+        expect(chart(page, "Throughput").locator("circle.unsafe")).to_have_count(1)
+        expect(page.locator(".llm-limit").first).to_contain_text("300 ms")
+        assert any("200 users was dropped" in note for note in summary["notes"])
+        command = read_json(first / "run.json")["command"]
+        assert (command[:2], command[-2:]) == (["locust-llm", "run"], ["--users", "2,12"])
 
         press(page, "New")
+        expect(page.get_by_label("Latency limits")).to_be_visible()
         page.get_by_label("Sweep users").check()
         fill(page, Levels_of_users="1,3", Time_per_level="0.5")
         press(page, "Start")
         expect(page.get_by_role("link", name="Open report")).to_have_count(0)
-        expect(page.get_by_role("button", name="Edit")).to_have_count(0)
         expect(page.get_by_role("link", name="Open report")).to_be_visible()
-        assert [row[1] for row in levels_shown(page)] == ["1 user", "3 users"]
+        assert [row["Users"] for row in levels_shown(page)] == ["1", "3"]
         (second,) = set((tmp_path / "runs").iterdir()) - {first}
         rows = [row for row in read_csv(second / "requests.csv") if row["status"] == "ok"]
         expect(page.get_by_role("status")).to_contain_text(f"{len(rows)} requests, 0 failed.")
+
+
+def test_every_tab_follows_a_sweep_that_is_stopped_and_carried_on(page, serve, tmp_path):
+    RecordedRun(tmp_path / "runs" / "old #1", label=MARKUP).sweep(1, window_s=3)
+    with scripted.Server() as server, serve(tmp_path, "locust-llm", "web") as site:
+        idle = page.context.new_page()
+        idle.goto(site.url + "?tab=stats")
+        expect(idle.get_by_label("Saved runs")).to_contain_text(MARKUP)
+        page.goto(site.url + "?tab=stats")
+        page.get_by_label("Sweep rates").check()
+        page.get_by_label("chat").check()
+        page.get_by_label("classification").uncheck()
+        fill(page, Host=f"http://127.0.0.1:{free_port()}", Conversations_per_second="many")
+        press(page, "Start")
+        expect(page.get_by_role("alert")).to_contain_text("“Conversations per second”: 'many'")
+        page.get_by_label("classification").check()
+        page.get_by_label("chat").uncheck()
+        page.get_by_label("Sweep users").check()
+        fill(page, Levels_of_users="1 2 3", Time_per_level="2", Input_tokens="50")
+        press(page, "Start")
+        expect(page.get_by_role("alert")).to_contain_text("like 1,2,3")
+        fill(page, Levels_of_users="1,2")
+        press(page, "Start")
+        for each in (page, idle):
+            expect(each.get_by_role("alert")).to_contain_text("127.0.0.1")
+
+        press(page, "New")
+        fill(page, Host=server.url)
+        page.locator(".llm-form summary").click()
+        fill(page, Warm="0.5")
+        page.get_by_text("Advanced options").click()
+        fill(page, Run_time="5m")
+        press(page, "Start")
+        change_users(page, 9)
+        expect(page.get_by_role("alert")).to_contain_text("A sweep is running")
+        expect(idle.get_by_role("button", name="Stop")).to_be_visible()
+        idle.close()
+        page.get_by_role("tab", name="LLM").click()
+        expect(in_force(page).filter(has_text="Run time")).to_have_text("Run time: 300 s")
+        wait_until(lambda: site.state()["finished"])
+        site.ask("stop", b"")
+        how_far = "Stopped after 1 of 2 levels. Not measured: 2 users."
+        expect(page.locator(".llm-note").first).to_have_text(how_far)
+        press(page, "New")
+        expect(page.get_by_label("Run time")).to_be_visible()
+        expect(page.get_by_label("Warm-up")).to_be_visible()
+        page.keyboard.press("Escape")
+
+        page.get_by_label("More users").fill("3")
+        press(page, "Add levels")
+        wait_until(lambda: site.state().get("finished") == 3)
+        name = site.until_stopped()["run"]
+        expect(page.get_by_role("link", name="Open report")).to_be_visible()
+        assert [row["Users"] for row in levels_shown(page)] == ["1", "2", "3"]
+        assert {path.name for path in (tmp_path / "runs").iterdir()} == {name, "old #1"}
+
+        page.get_by_role("tab", name="Runs").click()
+        for each in (name, "old #1"):
+            page.get_by_label(f"Compare {each}").check()
+        with page.expect_popup() as opened:
+            page.get_by_role("link", name="Compare").click()
+        expect(opened.value.get_by_role("heading", level=1)).to_contain_text(f"{MARKUP} and ")
 
 
 def test_the_tab_is_behind_the_login_and_the_base_path_and_keeps_text_as_text(
@@ -157,7 +240,6 @@ def test_the_tab_is_behind_the_login_and_the_base_path_and_keeps_text_as_text(
         page.locator("[name=password]").fill("open")
         press(page, "Login")
         expect(page.get_by_label("the locustfile's")).to_be_checked()
-        page.locator(".llm-form summary").click()
         fill(page, Label=MARKUP)
         press(page, "Start")
         expect(page.get_by_role("heading", level=2)).to_have_text(MARKUP)
@@ -180,7 +262,13 @@ def test_the_tab_is_behind_the_login_and_the_base_path_and_keeps_text_as_text(
         press(page, "Stop")
         address = page.get_by_role("link", name="Open report").evaluate("link => link.href")
         assert "&lt;img src=x" in page.request.get(address).text()
-        for path in ("llm/live", "llm/report", "llm/run.zip"):
+        for path in (
+            "llm/live",
+            "llm/report",
+            "llm/runs",
+            "llm/compare",
+            address.split("/load/")[1],
+        ):
             assert b"authArgs" in site.ask(path)[1]
         assert b"authArgs" in site.ask("swarm", b"llm_profile=absent")[1]
 

@@ -4,10 +4,12 @@ import io
 import json
 import socket
 import zipfile
+from urllib.parse import quote
 
 import pytest
 import scripted
-from processes import locust_llm, run, wait_until
+from processes import free_port, locust_llm, run, wait_until
+from recorded_runs import RecordedRun
 
 KEY = "sk-only-for-the-named-host"
 
@@ -97,6 +99,35 @@ def test_a_sweep_keeps_its_users_and_its_download_holds_only_the_run(site, serve
     assert site.start(host=server.url, llm_users="1", llm_duration="0.25")["success"]
     assert (site.folder / site.until_stopped()["folder"]).parent == site.folder
     assert contents["run.json"] == (site.folder / "run.json").read_bytes()
+    first, second = f"llm/runs/{site.folder.name}/report", site.ask("llm/report")[1]
+    assert site.start(host=f"http://127.0.0.1:{free_port()}")["success"]
+    assert site.until_stopped()["error"]
+    assert site.ask(first)[1] == contents["report.html"] != second == site.ask("llm/report")[1]
+
+
+def test_only_runs_in_the_output_folder_have_an_address(site):
+    outside = RecordedRun(site.folder.parent / "outside").folder
+    (site.folder / "broken").mkdir()
+    (site.folder / "broken" / "run.json").write_text("{")
+    listed = {run["name"]: run for run in json.loads(site.ask("llm/runs")[1])["runs"]}
+    assert "cannot be read" in listed[f"{site.folder.name}/broken"]["error"]
+    for name in ("outside", f"{site.folder.name}/../outside", str(outside)):
+        assert site.ask(f"llm/runs/{quote(name, safe='')}/run.zip")[0] == 404
+        assert site.ask(f"llm/compare?run={quote(name)}&run=other")[0] == 404
+        assert "There is no run" in site.start(resume_run=name)["message"]
+
+
+def test_more_levels_are_held_to_the_limits_of_a_new_test(site):
+    def add_to(name, **options):
+        RecordedRun(site.folder / name, users="1", **options).sweep(1, profile="mine", window_s=1)
+        return site.start(resume_run=f"{site.folder.name}/{name}", resume_levels="2")
+
+    with scripted.Server(key=KEY) as typed:
+        unlisted = add_to("unlisted", host=typed.url, profile=str(site.folder / "private.yaml"))
+        assert "is not on the list" in unlisted["message"]
+        assert add_to("typed", host=typed.url, profile=str(site.folder / "mine.yaml"))["success"]
+        assert "typed into the page is never sent one" in site.until_stopped()["error"]
+        assert typed.calls == []
 
 
 def test_the_page_is_served_to_this_machine_only_by_default(site):

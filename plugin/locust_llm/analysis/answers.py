@@ -1,5 +1,6 @@
 """Answers the master's questions. Run as a program, it does so until its input closes."""
 
+import copy
 import json
 import os
 import sys
@@ -15,10 +16,12 @@ from locust_llm.analysis.questions import (
     ChooseDriftChecks,
     ChooseLevel,
     ChooseWindow,
+    DescribeRun,
     Failure,
     FindInvalidCells,
     LevelChoice,
     Question,
+    RunView,
     SummarizeCell,
     WindowChoice,
     WriteReport,
@@ -37,7 +40,13 @@ from locust_llm_reports.curves.drift import cells_to_check
 from locust_llm_reports.curves.first_level import first_level
 from locust_llm_reports.curves.search import next_level
 from locust_llm_reports.options import ReportOptions
-from locust_llm_reports.sources.run_folder import CellSummarizer, advice_options, slo_of
+from locust_llm_reports.sources.run_folder import (
+    CellSummarizer,
+    advice_options,
+    load_run_folder,
+    slo_of,
+)
+from locust_llm_reports.sources.source import Source
 
 
 class Answers:
@@ -59,6 +68,8 @@ class Answers:
                     return self._find_invalid(question.folder)
                 case ChooseDriftChecks():
                     return self._choose_drift_checks(question)
+                case DescribeRun():
+                    return self._describe(question)
                 case WriteReport():
                     return _write_report(question)
         except (InputError, OSError) as error:
@@ -97,6 +108,19 @@ class Answers:
         cells = self._summaries_of(question.folder, records)
         keys = [cell.key for cell in cells_to_check(info.cells, cells, question.earlier_attempts)]
         return CellNumbers([record.cell for record in records if record.key in keys])
+
+    def _describe(self, question: DescribeRun) -> RunView:
+        from locust_llm.analysis.run_view import curves_of
+
+        folder = Path(question.folder)
+        if question.is_final:
+            source = load_run_folder(folder, ReportOptions())
+        else:
+            info = read_run_info(folder)
+            # The analysis adds figures to its cells.
+            cells = copy.deepcopy(self._summaries_of(question.folder, info.finished_cells))
+            source = Source(folder, cells, advice_options(info), info=info)
+        return RunView(msgspec.Raw(msgspec.json.encode(curves_of(source))))
 
     def _summaries_of(self, folder: str, records: list[CellRecord]) -> list[CellSummary]:
         places = [(folder, record.cell, record.attempt) for record in records]

@@ -68,6 +68,15 @@ class CellNumbers(msgspec.Struct, tag=True):
     cells: list[int]
 
 
+class DescribeRun(msgspec.Struct, tag=True):
+    folder: str
+    is_final: bool  # all rows are then read again, as the report reads them
+
+
+class RunView(msgspec.Struct, tag=True):
+    curves: msgspec.Raw  # JSON, which only the web page reads
+
+
 class WriteReport(msgspec.Struct, tag=True):
     folders: list[str]
     out: str
@@ -86,6 +95,12 @@ class Failure(msgspec.Struct, tag=True):
 
 
 Question = (
-    ChooseWindow | SummarizeCell | ChooseLevel | FindInvalidCells | ChooseDriftChecks | WriteReport
+    ChooseWindow
+    | SummarizeCell
+    | ChooseLevel
+    | FindInvalidCells
+    | ChooseDriftChecks
+    | DescribeRun
+    | WriteReport
 )
-Answer = WindowChoice | CellResult | LevelChoice | CellNumbers | WrittenReport | Failure
+Answer = WindowChoice | CellResult | LevelChoice | CellNumbers | RunView | WrittenReport | Failure

@@ -49,6 +49,7 @@ class RunSpec:
     writes_report: bool = True
     await_workers: Callable[[], None] = lambda: None
     exit_message: Callable[[], str | None] = lambda: None  # of a server that we launched
+    before_report: Callable[["Run"], None] = lambda _: None  # once the run's folder is complete
 
 
 class Run:
@@ -174,6 +175,7 @@ class Run:
             if isinstance(self.cells, ManualLoad):
                 self.cells.keep_what_was_held(self._trouble_at_stop)
             self._close(self.recorder, self.scraping.close())
+            self.spec.before_report(self)
             if self.spec.writes_report:
                 self._report(self.recorder)
         self.workers.release()

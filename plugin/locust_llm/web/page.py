@@ -12,20 +12,21 @@ from flask import Blueprint, Response, jsonify, make_response, request, send_fil
 from locust import argument_parser
 from locust.runners import STATE_INIT, STATE_STOPPED
 
-from locust_llm.hooks.events import LocustHooks
 from locust_llm.master.options import MOST_USERS
-from locust_llm.master.recorder import folder_name
-from locust_llm.web.archive import zipped
-from locust_llm.web.form import Form
+from locust_llm.master.run import Run
+from locust_llm.web import levels
 from locust_llm.web.live_figures import LiveFigures
-from locust_llm.web.page_state import page_state
+from locust_llm.web.page_state import PageState
+from locust_llm.web.page_tests import PageTests
+from locust_llm.web.run_routes import RunRoutes, as_json, plain
 from locust_llm_core.errors import InputError
 from locust_llm_core.units import parse_count
+from locust_llm_reports.content.document import COLOURS, RANGE_COLOURS
 
 View = Callable[[], Any]
 
 _STATIC = {path.name: path for path in (Path(__file__).parent / "static").iterdir()}
-_TAB = {"title": "LLM", "key": "llm"}
+_TABS = [{"title": "LLM", "key": "llm"}, {"title": "Runs", "key": "runs"}]
 # Ahead of Locust's own script, which reads the tab to open from the address as it loads.
 _HEAD = (
     '<link rel="stylesheet" href="./llm/static/style.css">'
@@ -34,15 +35,17 @@ _HEAD = (
 
 
 class Page:
-    def __init__(self, hooks: LocustHooks, form: Form) -> None:
+    def __init__(self, hooks: PageTests) -> None:
         environment = hooks.environment
         assert environment.web_ui and environment.web_ui.app
         assert environment.parsed_options and environment.runner
         self._hooks, self._web_ui, self._runner = hooks, environment.web_ui, environment.runner
-        self._options, self._form = environment.parsed_options, form
-        self._live: LiveFigures | None = None
+        self._options, self._form = environment.parsed_options, hooks.form
+        self._routes = RunRoutes(hooks.saved, hooks)
+        self._live: PageState | None = None
         self._test = ""  # tells the page that its samples are of an earlier test
         environment.events.test_start.add_listener(self._on_test_start)
+        hooks.before_report = self._before_report
 
         # Locust parses the command line anew at each page load, stalling the loop for 20 ms.
         argument_parser.ui_extra_args_dict = functools.cache(argument_parser.ui_extra_args_dict)
@@ -53,8 +56,7 @@ class Page:
         blueprint = Blueprint("llm", __name__, url_prefix=f"{self._options.web_base_path}/llm")
         blueprint.get("/static/<name>")(guarded(self._static))
         blueprint.get("/live")(guarded(self._news))
-        blueprint.get("/report")(guarded(self._report))
-        blueprint.get("/run.zip")(guarded(self._archive))
+        self._routes.add_to(blueprint, guarded)
         app.register_blueprint(blueprint)
         app.before_request(_refuse_other_sites)
 
@@ -68,17 +70,30 @@ class Page:
 
     def _on_test_start(self, **_: Any) -> None:
         run = self._hooks.run
-        if not (self._live and self._live.run is run):
-            self._live, self._test = (
-                LiveFigures(run, self._hooks.workers) if run else None,
-                secrets.token_hex(4),
-            )
+        if self._live and self._live.run is run:
+            return
+        self._live = PageState(run, LiveFigures(run, self._hooks.workers)) if run else None
+        self._test = secrets.token_hex(4)
+
+    def _is_held_by_hand(self, run: Run) -> bool:
+        return run.spec.manual and not self._hooks.environment.shape_class
+
+    def _before_report(self, run: Run) -> None:
+        assert run.runner and self._live
+        recorder, held = run.runner.recorder, levels.held_levels(run)
+        if self._is_held_by_hand(run) and held:
+            recorder.info.notes += levels.dropped(run, self._live.edits)
+            recorder.info.command = self._hooks.command_for(run, held)
+            recorder.save()
+        self._routes.latest = recorder.folder
+        self._live.answer.describe(run.runner, is_final=True)
 
     def _index(self, locusts_own: View) -> Response:
         arguments = self._web_ui.template_args
-        if _TAB not in (tabs := arguments.get("extended_tabs", [])):
-            arguments["extended_tabs"] = [_TAB, *tabs]
+        others = [tab for tab in arguments.get("extended_tabs", []) if tab not in _TABS]
+        arguments["extended_tabs"] = [*_TABS, *others]
         arguments["llm_form"] = self._form.layout()
+        arguments["llm_colours"] = {"lines": COLOURS, "ranges": RANGE_COLOURS}
         response = make_response(locusts_own())
         response.set_data(response.get_data(as_text=True).replace("<title>", f"{_HEAD}<title>", 1))
         return response
@@ -87,68 +102,62 @@ class Page:
         try:
             self._form.check_names(request.form)
             if self._runner.state in (STATE_INIT, STATE_STOPPED):
-                self._form.check_start(request.form, request.form.getlist("user_classes"))
-                self._options.run_time = None  # Locust keeps the last test's if the field is empty
+                self._prepare_start()
+            elif "resume_run" in request.form:
+                raise InputError("A test is running. Add the levels when it has ended.")
             elif self._live:
                 self._check_edit(self._live)
                 if self._live.run.cells and not self._hooks.environment.shape_class:
-                    return self._change_users()
+                    return self._change_users(self._live)
         except InputError as error:
             return jsonify(success=False, message=str(error))
         return make_response(locusts_own())
 
-    def _check_edit(self, live: LiveFigures) -> None:
+    def _prepare_start(self) -> None:
+        self._hooks.resumed = None
+        if "resume_run" in request.form:
+            self._hooks.resumed = self._hooks.plan_more_levels(request.form)
+        else:
+            self._form.check_start(request.form, request.form.getlist("user_classes"))
+        self._options.run_time = None  # Locust keeps the last test's if the field is empty
+
+    def _check_edit(self, live: PageState) -> None:
         if live.run.stage in ("report", "over"):
             raise InputError("The last test is still being saved. Try again in a moment.")
         if not live.run.spec.manual:
             raise InputError("A sweep is running, and sets the users itself. Stop it first.")
         if any(name.startswith("llm_") for name in request.form):
-            raise InputError("A test is running. Reload this page to see it.")
+            raise InputError("A test is running. Stop it first, or wait for it to end.")
 
-    def _change_users(self) -> Response:
+    def _change_users(self, live: PageState) -> Response:
         text = request.form.get("user_count", "")
         self._options.num_users = users = parse_count(text, "Users", low=0, high=MOST_USERS)
         self._hooks.change_users(users)
+        live.edits.append(self._hooks.workers.llm_share(users))
         return jsonify(success=True, message="Changing the users", host=self._options.host)
 
     def _update_user(self, locusts_own: View) -> Response:
         try:
             self._form.check_user_settings(set(msgspec.json.decode(request.data, type=dict)))
         except (InputError, msgspec.DecodeError) as error:
-            return _plain(str(error), 400)
+            return plain(str(error), 400)
         return make_response(locusts_own())
 
     def _static(self, name: str) -> Response:
-        return send_file(_STATIC[name]) if name in _STATIC else _plain("No such file.", 404)
+        return send_file(_STATIC[name]) if name in _STATIC else plain("No such file.", 404)
 
     def _news(self) -> Response:
         state: dict[str, Any] = {"test": self._test, "error": self._hooks.error}
+        state["locust"] = {"state": self._runner.state, "host": self._hooks.environment.host}
         if self._live:
-            same_test = request.args.get("test") == self._test
-            state |= page_state(self._live, request.args.get("after", 0, int) if same_test else 0)
-        if folder := self._finished_folder():
-            state["has_report"] = (folder / "report.html").is_file()
-        response = Response(msgspec.json.encode(state), mimetype="application/json")
-        response.cache_control.no_store = True
-        return response
-
-    def _report(self) -> Response:
-        folder = self._finished_folder()
-        if not (folder and (folder / "report.html").is_file()):
-            return _plain("There is no report yet. It is written when a test ends.", 404)
-        return send_file(folder.resolve() / "report.html")
-
-    def _archive(self) -> Response:
-        if not (folder := self._finished_folder()):
-            return _plain("There is no run folder yet. It is complete when a test ends.", 404)
-        name = folder_name(folder.resolve().name.encode("ascii", "replace").decode())
-        headers = {"Content-Disposition": f'attachment; filename="{name}.zip"'}
-        return Response(zipped(folder), mimetype="application/zip", headers=headers)
-
-    def _finished_folder(self) -> Path | None:
-        run = self._hooks.run
-        folder = run.recorder.folder if run and run.recorder and run.stage == "over" else None
-        return folder if folder and folder.is_dir() else None
+            after, version = request.args.get("after", 0, int), request.args.get("version", -1, int)
+            is_same_test = request.args.get("test") == self._test
+            state |= self._live.since(after, version) if is_same_test else self._live.since(0, -1)
+            if recorder := self._live.run.recorder:
+                state["run"] = self._hooks.saved.name_of(recorder.folder)
+                if self._live.run.stage == "over" and recorder.folder.is_dir():
+                    state["has_report"] = (recorder.folder / "report.html").is_file()
+        return as_json(state)
 
 
 def _refuse_other_sites() -> Response | None:
@@ -159,8 +168,4 @@ def _refuse_other_sites() -> Response | None:
     own_hosts = (request.host, request.headers.get("X-Forwarded-Host"))
     if site == "same-origin" or (not site and urlsplit(origin).netloc in own_hosts):
         return None
-    return _plain("Another site may not use this page. A proxy must pass the Host header on.", 403)
-
-
-def _plain(text: str, status: int) -> Response:
-    return Response(text, status, mimetype="text/plain")
+    return plain("Another site may not use this page. A proxy must pass the Host header on.", 403)

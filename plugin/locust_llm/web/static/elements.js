@@ -16,10 +16,14 @@ export function svg(tag, attributes = {}, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-// Leaves unchanged content alone, so that a selection or a click in progress survives.
+const lastShown = new WeakMap();
+
+// Leaves unchanged content alone, so that a selection, a click or typing in progress survives.
 export function show(parent, ...children) {
   const draft = html("div", {}, ...children);
-  if (draft.innerHTML !== parent.innerHTML) parent.replaceChildren(...draft.childNodes);
+  if (draft.innerHTML === lastShown.get(parent)) return;
+  lastShown.set(parent, draft.innerHTML);
+  parent.replaceChildren(...draft.childNodes);
 }
 
 export function number(value) {

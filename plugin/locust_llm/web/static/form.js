@@ -2,14 +2,14 @@
 
 import { html, show } from "./elements.js";
 
-const { profiles, chosen, fields, default_users } = window.templateArgs.llm_form;
+const { profiles, chosen, fields, default_users, has_others, with_turns, rate_of_turns } = window.templateArgs.llm_form;
 const MODES = {
   hold: ["Hold users", "Holds the number of users below. Each change by Edit adds a point."],
-  users: ["Sweep users", "Measures each level in turn, then stops. “auto” looks for the knee."],
-  rate: ["Sweep rates", "Sends each rate in turn, however slow the server gets, then stops."],
+  users: ["Sweep users", "Measures each level in turn, then stops. “auto” looks for the point where more users add little."],
+  rate: ["Sweep rates", "Sends each rate in turn, however slow the server gets, then stops. “auto” looks for the highest safe one."],
 };
 // Any other field goes into the section that folds away.
-const PLACED = ["profile", "model", "input_tokens", "output_tokens", "users", "rate", "duration"];
+const PLACED = ["profile", "model", "input_tokens", "output_tokens", "users", "rate", "duration", "slo", "label"];
 const folded = Object.keys(fields).filter((name) => !PLACED.includes(name));
 
 // These outlive the form, so that the next test opens with the last one's values.
@@ -81,9 +81,10 @@ export function addFields(form) {
     { class: "llm llm-form" },
     profiles.length > 0 && group(fields.profile.label, profileChoices, purpose),
     profiles.length ? row("model", "input_tokens", "output_tokens") : row("model"),
+    row("slo", "label"),
     html(
       "details",
-      {},
+      { open: folded.some((name) => values[name]) }, // nothing that is in force is out of sight
       html("summary", {}, folded.map((name) => fields[name].label).join(", ")),
       folded.filter((_, index) => index % 2 === 0).map((_, pair) => row(...folded.slice(2 * pair, 2 * pair + 2))),
     ),
@@ -100,16 +101,21 @@ export function addFields(form) {
       posted[name].value = label.hidden ? "" : values[name];
     }
     texts.duration.parentNode.hidden = mode === "hold";
+    const inTurns = picked.filter((name) => with_turns.includes(name)).length;
+    const rateLabel = inTurns === picked.length ? rate_of_turns : fields.rate.label;
+    show(texts.rate.firstChild, rateLabel, inTurns > 0 && inTurns < picked.length && " (conversations, where a profile has turns)");
     posted.profile.value = picked.join(",");
     for (const [name, label] of Object.entries(profileChoices)) {
       label.control.checked = picked.includes(name);
     }
     for (const [name, label] of Object.entries(modeChoices)) label.control.checked = name === mode;
     show(purpose, picked.length > 1 ? "Each gets a curve of its own." : purposes.get(picked[0]));
-    show(modeHint, MODES[mode][1]);
+    const others = mode === "hold" ? " They are shared among all classes." : " The users below are the other classes' alone.";
+    show(modeHint, MODES[mode][1], has_others && others);
+    const needsUsers = mode === "hold" || has_others;
     for (const locusts of [userCount, ramp]) {
-      locusts.style.display = mode === "hold" ? "" : "none";
-      locusts.querySelector("input").required = mode === "hold";
+      locusts.style.display = needsUsers ? "" : "none";
+      locusts.querySelector("input").required = needsUsers;
     }
   }
 
@@ -118,5 +124,7 @@ export function addFields(form) {
   host.style.order = -1;
   host.parentNode.style.rowGap = "20px";
   userCount.before(ours);
+  const advanced = [form.elements.runTime, form.elements.profile].find((input) => input?.value);
+  advanced?.closest("form > * > *").querySelector('[aria-expanded="false"]')?.click();
   refresh();
 }

@@ -14,6 +14,9 @@ function bothCounts(key) {
   return { measured: key, "server's count": `server_${key}` };
 }
 
+// Embeddings have no tokens out, and so no first one.
+const ONLY_WITH_TOKENS = ["ttft_p50_ms", "tpot_p50_ms", "output_tokens_per_s"];
+
 const charts = [
   ["Time to first token, ms", percentiles("ttft"), NO_REPLY],
   ["Time per output token, ms", percentiles("tpot"), "Needs a few replies of several tokens."],
@@ -26,7 +29,7 @@ const charts = [
     "None sent yet.",
   ],
   [
-    "Server: TTFT by part, mean ms",
+    "Server: waits, mean ms",
     { queue: "server_queue_ms", prefill: "server_prefill_ms" },
     NO_METRICS,
   ],
@@ -44,11 +47,13 @@ export const liveChartsSection = html(
   charts.map(({ chart }) => chart.element),
 );
 
-export function showLiveCharts(samples) {
+export function showLiveCharts({ samples, has_tokens }) {
   const axis = timeAxis(Math.floor(samples[0]?.at_s ?? 0), samples.at(-1)?.at_s ?? 0);
   for (const { chart, keys, whyEmpty } of charts) {
-    const series = Object.entries(keys).map(([name, key]) => ({
+    chart.element.hidden = !has_tokens && ONLY_WITH_TOKENS.includes(Object.values(keys)[0]);
+    const series = Object.entries(keys).map(([name, key], colour) => ({
       name,
+      colour,
       points: samples.map((sample) => ({ x: sample.at_s, y: sample[key] })),
     }));
     chart.draw(axis, series, whyEmpty);
