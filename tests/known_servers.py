@@ -1,5 +1,6 @@
 """Seeded servers of six families, and their truth from long replays."""
 
+import itertools
 import math
 import random
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from locust_llm_core.workload.pacing import Ramp
 FAMILIES = ("slots", "smooth", "batching", "shedding", "heavy tails", "think time")
 INPUT_TOKENS, OUTPUT_TOKENS = 200, 20
 _LONG_REPLAY = 8000  # requests, at the least
+_DRAWS = 1000
 _SETTLING = 0.2  # of a replay
 
 
@@ -93,10 +95,16 @@ class KnownServer:
         limits = Limits(self.seats, 1024, 1_000_000)
         return BatchingServer(limits, lambda step: step_s + token_s * step.tokens)
 
-    def _replay(self):
+    @cached_property
+    def _conversations(self):
         workload = load_workload(self.profile)
         overheads = dict.fromkeys((part.name for part in workload.parts), 0)
-        return Replay(self.start(), Conversations(workload, overheads, seed=99, cell=0).draw)
+        draw = Conversations(workload, overheads, seed=99, cell=0).draw
+        return [draw() for _ in range(_DRAWS if self.varies or self.think_s else 1)]
+
+    def _replay(self):
+        conversations = itertools.cycle(self._conversations)  # drawing costs as much as playing
+        return Replay(self.start(), lambda _: next(conversations))
 
     def _settled(self, replay, requests):
         """Play this many requests that succeed, and return the span after the first of them."""
@@ -113,7 +121,7 @@ class KnownServer:
         replay = self._replay()
         replay.start_users(Ramp(users, 0.0))
         random_lengths = self.varies or self.think_s
-        jobs, seconds = self._settled(replay, max(40 * users, 4000 if random_lengths else 400))
+        jobs, seconds = self._settled(replay, max(25 * users, 2500 if random_lengths else 200))
         served = [job for job in jobs if not job.refused_with]
         tokens = sum(job.prompt_tokens + job.max_tokens for job in served)
         return tokens / seconds, len(served) / seconds

@@ -25,6 +25,10 @@ _DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(Measu
 _REQUEST_TYPES = {
     name: _TYPE_BY_DEFAULT.get(type(default), "float64") for name, default in _DEFAULTS.items()
 } | {"request_id": "str"}
+_TIMING_COLUMNS = (
+    *("profile", "cell", "attempt", "turn", "status", "sent_at", "ttft_ms", "e2e_ms", "open_ms"),
+    *("input_tokens", "output_tokens", "first_tokens", "frames"),
+)
 _ITL_TYPES = {
     "cell": "int32",
     "attempt": "int32",
@@ -66,15 +70,26 @@ def read_requests(folder: Path, from_byte: int = 0) -> pd.DataFrame:
     return table
 
 
+def read_timings(folder: Path, from_byte: int) -> pd.DataFrame:
+    """Read the columns that say when a running cell has enough, which is asked again and again."""
+    types = {name: _REQUEST_TYPES[name] for name in _TIMING_COLUMNS}
+    return _read_table(folder / REQUESTS_FILE, types, _TIMING_COLUMNS, from_byte, only_typed=True)
+
+
 def _with_default(table: pd.DataFrame, name: str, kind: Any) -> "pd.Series[Any]":
     values = table[name] if name in table else pd.Series(None, table.index, object)
-    if _DEFAULTS[name] not in (None, ""):
+    if values.hasnans and _DEFAULTS[name] not in (None, ""):
         values = values.where(values.notna(), _DEFAULTS[name])
     return values.astype(kind)
 
 
 def _read_table(
-    path: Path, types: Mapping[str, str], required: Sequence[str] = (), from_byte: int = 0
+    path: Path,
+    types: Mapping[str, str],
+    required: Sequence[str] = (),
+    from_byte: int = 0,
+    *,
+    only_typed: bool = False,
 ) -> pd.DataFrame:
     try:
         content = _whole_rows(path, from_byte)
@@ -84,7 +99,11 @@ def _read_table(
         if missing := [name for name in required if name not in header]:
             raise ValueError(f"its first line names no comma-separated column {missing[0]}")
         table = pd.read_csv(
-            io.BytesIO(content), dtype=dict(types), keep_default_na=False, na_values=[""]
+            io.BytesIO(content),
+            usecols=list(types) if only_typed else None,
+            dtype=dict(types),
+            keep_default_na=False,
+            na_values=[""],
         )
     except (OSError, ValueError, OverflowError) as error:
         raise InputError(

@@ -30,7 +30,7 @@ from locust_llm.analysis.questions import (
 from locust_llm.worker.protocol import SLOT_S
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import spell_flags
-from locust_llm_core.runfolder.reader import read_requests, read_run
+from locust_llm_core.runfolder.reader import read_run, read_timings
 from locust_llm_core.runfolder.records import CellRecord, RunInfo, read_run_info
 from locust_llm_reports.cells.rows import Rows
 from locust_llm_reports.cells.stopping import StoppingRule
@@ -139,7 +139,7 @@ def _choose_window(question: ChooseWindow) -> WindowChoice:
     folder = Path(question.rows.folder)
     info = read_run_info(folder)
     record, time_scale = _record(info, question.rows), info.server.time_scale
-    rows = Rows.of(read_requests(folder, question.rows.from_byte)).of_attempt(record)
+    rows = Rows.of(read_timings(folder, question.rows.from_byte)).of_attempt(record)
     so_far, slo = Window(question.start, question.end), slo_of(record, advice_options(info))
     record.overloaded = question.overloaded
     decision = StoppingRule(record, slo, time_scale, SLOT_S).decide(rows.in_order_sent(), so_far)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from locust_llm.master.options import (
@@ -56,7 +57,7 @@ class CurveSpec:
     loads: tuple[Load, ...] = ()
     levels_to_choose: int = 0  # the most that a search may add to `loads`
 
-    @property
+    @cached_property
     def key(self) -> CurveKey:
         if self.workload is None:
             return CurveKey(self.name, None, None, self.axis)
