@@ -11,6 +11,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q core plugin reports  # once, and not in each process of a test
 	$(BIN)/pytest -q -n 3
 
 # make test-real URL=http://127.0.0.1:8000
