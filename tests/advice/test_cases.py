@@ -96,7 +96,7 @@ def test_bursts_need_more_replicas_and_a_measured_rate_overrules_the_estimate(tm
     assert bursts.safe_rate < 0.8 * steady.safe_rate
 
     # The server turns out to be slower than the first levels made it seem.
-    run = VirtualRun(tmp_path / "steady", slots(6), resume=True, rate="2,4.7", duration=300)
+    run = VirtualRun(tmp_path / "steady", slots(6), resume=True, rate="2,4.7")
     by_users, by_rate = analyze([run.source()])
     assert by_users.safe_rate == by_rate.safe_rate == 2
 
