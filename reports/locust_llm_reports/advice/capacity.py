@@ -93,9 +93,10 @@ def _checked(estimate: SafeRate, source: Source, curve: Curve, slo: Slo | None) 
     offered = (max(c.level, c.figures.get("requests_per_s", 0)) / replicas for c in unsafe)
     too_much = min((each for each in offered if each > safe), default=math.inf)
     # The rate to confirm an estimate is rounded, so it may fall a little short of it.
-    if safe >= _AS_GOOD * estimate.per_replica or (safe and too_much <= estimate.per_replica):
+    refuted = too_much * _AS_GOOD <= estimate.per_replica
+    if safe >= _AS_GOOD * estimate.per_replica or (safe and refuted):
         return SafeRate(safe, "measured")
-    if too_much * _AS_GOOD <= estimate.per_replica:
+    if refuted:
         return SafeRate(_UNDER_UNSAFE * too_much, estimate.basis)
     return estimate
 
