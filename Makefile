@@ -14,9 +14,12 @@ test: .venv/installed-dev
 	$(BIN)/python -m compileall -q core plugin reports  # once, and not in each process of a test
 	$(BIN)/pytest -q -n 3
 
-# make test-real URL=http://127.0.0.1:8000
+# make test-real URL=http://127.0.0.1:8000, and any other server of docs/workloads.md
+SERVERS := URL TOOLS_URL EMBEDDINGS_URL IMAGES_URL
 test-real: .venv/installed-dev
-	LOCUST_LLM_REAL_URL="$(URL)" $(BIN)/pytest -v -s tests/real
+	$(if $(strip $(foreach name,$(SERVERS),$($(name)))),,$(error Name a server: URL=http://...))
+	$(foreach name,$(SERVERS) MODEL ADAPTER,LOCUST_LLM_REAL_$(name)="$($(name))") \
+		$(BIN)/pytest -v -s -rs tests/real
 
 # make bench ARGS="--peers DIR --tokenizer DIR"
 bench: .venv/installed-dev

@@ -6,7 +6,8 @@ SMALL = ("--profile", "generation", "--input-tokens", "60", "--output-tokens", "
 
 
 def sweep(url, out, *flags, **options):
-    return locust_llm("run", "--host", url, "--out", out, *SMALL, *flags, **options)
+    small = SMALL[:2] + SMALL[4:] if "--input-tokens" in flags else SMALL  # or it warns of a repeat
+    return locust_llm("run", "--host", url, "--out", out, *small, *flags, **options)
 
 
 def rows(out):

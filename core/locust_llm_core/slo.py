@@ -104,6 +104,9 @@ class Slo:
         """Return a profile's limits as they stand in a mix that has it as a part."""
         return Slo(tuple(replace(each, part=part) for each in self.limits))
 
+    def with_part_renamed(self, old: str, new: str) -> "Slo":
+        return Slo(tuple(replace(e, part=new) if e.part == old else e for e in self.limits))
+
     def applying_to(self, cell: Measured) -> "Slo | None":
         """Return it without the limits that are for other profiles, or None if all are."""
         limits = tuple(limit for limit in self.limits if limit.subject_in(cell))

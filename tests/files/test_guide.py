@@ -1,4 +1,4 @@
-"""Every example in docs/profiles.md, with fewer levels and a short window."""
+"""Every example in docs/profiles.md and docs/workloads.md, with fewer levels and a short window."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from locust_llm_core.workload.files.loading import builtin_names, load_workload
 from locust_llm_core.workload.preview import preview
 from locust_llm_core.workload.profile import FIELDS, profile_schema
 
-GUIDE = (ROOT / "docs/profiles.md").read_text()
+GUIDE = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("profiles", "workloads"))
 BLOCKS = re.findall(r"(?ms)(?:`([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```", GUIDE)
 PROFILES = [text for _, language, text in BLOCKS if language == "yaml"]
 COMMANDS = [line for _, language, text in BLOCKS if language == "sh" for line in text.splitlines()]

@@ -47,7 +47,10 @@ def load(tmp_path_factory):
 
 
 def test_the_built_ins_are_commented_and_go_by_their_own_names():
-    expected = "bursty chat classification context generation mixed rag summarization"
+    expected = (
+        "adapters agent bursty chat classification context embeddings generation images mixed "
+        "prefixes rag structured summarization"
+    )
     assert " ".join(builtin_names()) == expected
     for name in builtin_names():
         assert find_profile(name).read_text().startswith("# ")

@@ -54,7 +54,7 @@ def test_new_writes_a_starter_whose_every_example_works_and_overwrites_nothing(t
         path.write_text(text.replace("input_tokens: 1200", f"input_tokens: {lengths}"))
         load_workload(path)
         validator.validate(json.loads(json.dumps(yaml.safe_load(path.read_text()))))
-    assert set(FIELDS) - set(yaml.safe_load(text)) == {"dataset", "mix"}
+    assert set(FIELDS) - set(yaml.safe_load(text)) == {"dataset", "mix", "batch", "response_format"}
     edited = path.read_text()
     assert locust_llm("profile", "new", "a: b", cwd=tmp_path).returncode == 2
     assert path.read_text() == edited

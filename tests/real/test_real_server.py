@@ -1,42 +1,17 @@
 """`make test-real URL=...`: against a real vLLM or llama.cpp that nobody else is using."""
 
-import os
 import re
-import urllib.request
 
 import pytest
-from processes import locust_llm, read_csv
-
-URL = os.environ.get("LOCUST_LLM_REAL_URL", "").rstrip("/").removesuffix("/v1")
-COUNTERS = {
-    "input": ("vllm:prompt_tokens_total", "llamacpp:prompt_tokens_total"),
-    "output": ("vllm:generation_tokens_total", "llamacpp:tokens_predicted_total"),
-}
+import real_servers
+from processes import read_csv
+from real_servers import assert_counts_are_the_servers_own, given
 
 pytestmark = pytest.mark.timeout(900)
 
 
-@pytest.fixture(autouse=True)
-def needs_a_url():
-    assert URL, "name the server: make test-real URL=http://127.0.0.1:8000"
-
-
-def counters():
-    key = os.environ.get("OPENAI_API_KEY")
-    request = urllib.request.Request(URL + "/metrics")
-    if key:
-        request.add_header("Authorization", f"Bearer {key}")
-    page = urllib.request.urlopen(request, timeout=30).read().decode()
-    pattern = r"^(?:{})(?:\{{.*\}})? (\S+)$"
-    return {
-        side: sum(map(float, re.findall(pattern.format("|".join(names)), page, re.M)))
-        for side, names in COUNTERS.items()
-    }, "llamacpp:" in page
-
-
 def run(*flags):
-    key = {name: os.environ[name] for name in ["OPENAI_API_KEY"] if name in os.environ}
-    return locust_llm("run", "--host", URL, *flags, env=key, timeout=800)
+    return real_servers.run(given("URL"), *flags)
 
 
 @pytest.mark.parametrize("transport", ["fast", "openai"])
@@ -51,12 +26,7 @@ def test_lengths_are_exact_and_counts_agree_with_the_servers_own(tmp_path, endpo
     rows = read_csv(tmp_path / "out/requests.csv")
     seen = [(row["status"], row["input_tokens"], row["output_tokens"]) for row in rows]
     assert seen == [("ok", "300", "24")] * 8
-    before = read_csv(tmp_path / "out/server.csv")[0]  # taken after preflight
-    after, leaves_out_cached = counters()
-    cached = sum(int(row["cached_tokens"] or 0) for row in rows) * leaves_out_cached
-    rise = {side: after[side] - float(before[f"{side}_tokens"]) for side in after}
-    print(f"the server counted {rise}, and took {cached} from its cache")
-    assert rise == {"input": 8 * 300 - cached, "output": 8 * 24}
+    assert_counts_are_the_servers_own(given("URL"), tmp_path / "out")
 
 
 def test_a_sweep_ends_in_a_curve(tmp_path):

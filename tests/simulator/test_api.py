@@ -9,6 +9,7 @@ import requests
 from processes import locust_llm, simulator, started, wait_until
 
 from locust_llm.server.metrics import parse_page
+from locust_llm_core.server_kinds import VLLM
 
 MODEL = "google/gemma-3-27b-it"
 
@@ -20,7 +21,7 @@ def url():
 
 
 def metrics(url):
-    return parse_page(requests.get(f"{url}/metrics").text)
+    return parse_page(requests.get(f"{url}/metrics").text, VLLM)
 
 
 def complete(url, words, max_tokens, word="a", **more):

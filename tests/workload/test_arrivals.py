@@ -59,10 +59,10 @@ def test_all_at_once_sends_that_many_and_ends():
 
 def test_a_trace_at_its_own_rate_keeps_its_times_and_lengths():
     assert sequence(0.5, process="trace", trace=TRACE) == [
-        Arrival(0.0, 100),
-        Arrival(1.0, 200),
-        Arrival(1.0, None),
-        Arrival(6.0, 400),
+        Arrival(0.0, 100, row=0),
+        Arrival(1.0, 200, row=1),
+        Arrival(1.0, None, row=2),
+        Arrival(6.0, 400, row=3),
     ]
 
 

@@ -24,6 +24,7 @@ class Job:
     first_token_at: float | None = None
     ended_at: float | None = None
     refused_with: int | None = None  # an HTTP status
+    pools: bool = False  # a text to embed: its one token stands for its vector
 
 
 class ModelServer(Protocol):

@@ -16,6 +16,7 @@ class Arrival(msgspec.Struct, frozen=True):
     at_s: float  # from the start of the cell
     input_tokens: int | None = None  # a trace's own lengths
     output_tokens: int | None = None
+    row: int | None = None  # of the trace
 
 
 def arrivals(
@@ -45,7 +46,10 @@ def _sequence(
     if trace := workload.trace:
         scale = (workload.trace_rate or level) / level
         rows = itertools.zip_longest(trace.at_s, trace.input_tokens, trace.output_tokens)
-        return (Arrival(at_s * scale, inputs, outputs) for at_s, inputs, outputs in rows)
+        return (
+            Arrival(at_s * scale, inputs, outputs, row)
+            for row, (at_s, inputs, outputs) in enumerate(rows)
+        )
     if workload.process == "all_at_once":
         return itertools.repeat(Arrival(0.0), max(1, round(level)))
     if workload.process == "constant":

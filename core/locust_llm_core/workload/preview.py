@@ -5,10 +5,13 @@ import math
 from collections import Counter
 from typing import Any
 
+from locust_llm_core.workload.arrivals import arrivals
+from locust_llm_core.workload.content.images import size_name
 from locust_llm_core.workload.distributions import Distribution, bin_name, observed
 from locust_llm_core.workload.generator import RequestGenerator
 from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.prompts import CANDIDATE_WORDS, Calibration, check_fits
+from locust_llm_core.workload.request import Request
 from locust_llm_core.workload.workload import DatasetRow, Part, Workload
 
 _BARS = 10
@@ -23,13 +26,18 @@ def preview(workload: Workload) -> str:
     calibration = Calibration(list(CANDIDATE_WORDS), overheads)
     check_fits(workload, calibration)
     lines = [f"{workload.name} is valid.", f"Arrivals under --rate: {_arrivals(workload)}"]
+    if workload.prefixes and workload.trace:
+        share = sum(workload.prefixes.shared_tokens) / sum(
+            filter(None, workload.trace.input_tokens)
+        )
+        lines.append(f"Prefixes: the trace allows a cache to serve {share:.1%} of its input tokens")
     if workload.slo:
         lines.append(f"SLO: {workload.slo}")
     lines += [f"Note: {note}" for note in workload.notes]
     for part in workload.parts:
         if len(workload.parts) > 1:
             lines += ["", f"== {part.name}: {part.share:.1%} of conversations"]
-        lines += ["", *_lengths(part), *_sample(part, calibration)]
+        lines += ["", *_lengths(part), *_sample(part, workload, calibration)]
     return "\n".join(lines)
 
 
@@ -44,7 +52,8 @@ def _arrivals(workload: Workload) -> str:
 
 def _lengths(part: Part) -> list[str]:
     if part.input_tokens:
-        lines = _distribution("Input tokens", part.input_tokens)
+        title = "Input tokens of each text" if part.embeds else "Input tokens"
+        lines = _distribution(title, part.input_tokens)
     else:
         sizes = list(map(_characters, part.rows))
         distinct = len({hash(repr((row.messages, row.body))) for row in part.rows})
@@ -52,19 +61,48 @@ def _lengths(part: Part) -> list[str]:
         lines += _distribution("Prompt characters", observed(sizes))
     if part.prefix_tokens:
         lines.append(f"Shared prefixes: {part.prefix_count:,} of {part.prefix_tokens:,} tokens")
-    if part.output_tokens:
-        lines += _distribution("Output tokens", part.output_tokens)
+    elif prefix := part.shared_prefix:
+        lines.append(f"Shared prefixes: {prefix.count:,}, for {prefix.share:.1%} of each prompt")
+    lines += _images(part)
+    if part.embeds:
+        lines += _distribution("Texts in a request", part.batch)
+    elif part.output_tokens:
+        title = "Output tokens" if part.holds_length(calls_tool=False) else "Output tokens, at most"
+        lines += _distribution(title, part.output_tokens)
     elif own := [row.output_tokens for row in part.rows if row.output_tokens]:
         lines += _distribution(f"Output tokens of {len(own):,} rows", observed(own))
     else:
         lines.append("Output tokens: until the model stops")
     if part.turns:
         lines += _distribution("Turns", part.turns)
-    low, high = part.think_range_s
-    if high:
-        lines.append(f"Think time: {low:g} s" + (f" to {high:g} s" if high > low else ""))
+    if part.length_tie:
+        lines.append(f"Output goes with input, in {len(part.length_tie)} bands of each")
+    if part.tools:
+        lines.append(f"Tools: {', '.join(tool['function']['name'] for tool in part.tools)}")
+    if part.tool_calls:
+        lines += _distribution("Tool calls before an answer", part.tool_calls)
+        lines += _distribution("Tokens of a call, at most", part.tool_call_tokens)
+        lines += _distribution("Tokens of a result", part.tool_result_tokens)
+    for title, (low, high) in (("Tool", part.tool_range_s), ("Think", part.think_range_s)):
+        if high:
+            lines.append(f"{title} time: {low:g} s" + (f" to {high:g} s" if high > low else ""))
     if part.synthetic:
-        lines.append(f"Context needed: {part.longest_request:,} tokens")
+        more = ", and the images', which a run asks the server for" if part.images else ""
+        lines.append(f"Context needed: {part.longest_request:,} tokens{more}")
+    return lines
+
+
+def _images(part: Part) -> list[str]:
+    if not (images := part.images):
+        return []
+    lines = [] if images.column else _distribution("Images in a request", images.count)
+    if images.width and images.height:
+        lines += _distribution("Image width", images.width)
+        return lines + _distribution("Image height", images.height)
+    lines.append(f"Images found: {len(part.image_files):,}")
+    if sizes := [(image.width, image.height) for image in part.image_files if image.width]:
+        sizes.sort(key=math.prod)
+        lines[-1] += f", from {size_name(sizes[0])} to {size_name(sizes[-1])} pixels"
     return lines
 
 
@@ -93,12 +131,21 @@ def _distribution(title: str, distribution: Distribution) -> list[str]:
     return lines
 
 
-def _sample(part: Part, calibration: Calibration) -> list[str]:
-    alone = Workload(name=part.name, parts=[part])
+def _sample(part: Part, workload: Workload, calibration: Calibration) -> list[str]:
+    alone = Workload(name=part.name, parts=[part], prefixes=workload.prefixes)
     generator = RequestGenerator(
         alone, calibration, seed=0, run_key="", cell=0, worker=0, workers=1
     )
-    request = next(generator.conversation())
+    traced = arrivals(workload, 1, seed=0, worker=0, workers=1) if workload.prefixes else iter(())
+    conversation = generator.conversation(next(traced, None))
+    lines = _request_lines(next(conversation))
+    if part.tool_calls:
+        added = conversation.send("(the model's own call takes this one's place)").body["messages"]
+        lines += ["\nThe next request adds:", _as_json(added[-2:])]
+    return lines
+
+
+def _request_lines(request: Request) -> list[str]:
     body = dict(request.body)
     if request.max_tokens:
         body["max_tokens"] = request.max_tokens
@@ -107,8 +154,12 @@ def _sample(part: Part, calibration: Calibration) -> list[str]:
     return [
         f"\nSample request: POST /v1{KINDS[request.endpoint].path}",
         *(f"{name}: (not shown)" for name in request.headers),
-        _printable(json.dumps(_shortened(body), indent=2, ensure_ascii=False)),
+        _as_json(body),
     ]
+
+
+def _as_json(value: Any) -> str:
+    return _printable(json.dumps(_shortened(value), indent=2, ensure_ascii=False))
 
 
 def _shortened(value: Any) -> Any:

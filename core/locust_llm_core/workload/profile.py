@@ -10,10 +10,11 @@ from typing import Annotated, Any, NamedTuple, get_args
 
 from locust_llm_core.slo import parse_slo
 from locust_llm_core.workload import forms
+from locust_llm_core.workload.content.prefixes import LARGEST_BLOCK, SMALLEST_BLOCK
 from locust_llm_core.workload.fields import Field
 from locust_llm_core.workload.forms import Form, ProfileField, Schema
 from locust_llm_core.workload.kinds import KINDS
-from locust_llm_core.workload.workload import PART_FIELDS, Part, Process
+from locust_llm_core.workload.workload import MOST_TURNS, PART_FIELDS, Part, Process
 
 MOST_PARTS = 100
 LARGEST_CV = 10
@@ -23,6 +24,17 @@ _CONFLICTS = (
     ("dataset", "input_tokens", "A dataset's prompts are sent as they are."),
     ("dataset", "followup_tokens", "A dataset's later turns come from its own conversations."),
     ("dataset", "shared_prefix", "To share an opening among its prompts, use system_prompt."),
+    ("dataset", "length_tie", "A dataset's rows have their own lengths."),
+)
+_NEEDS = {
+    "tool_choice": "tools",
+    "tool_calls": "tools",
+    **dict.fromkeys(("tool_call_tokens", "tool_result_tokens", "tool_time"), "tool_calls"),
+}
+_FOR_CHAT = ("images", "tools")
+_FOR_EMBEDDINGS = (
+    *("name", "endpoint", "batch", "input_tokens", "dataset", "think_time", "model"),
+    *("extra_body", "headers", "arrivals", "slo"),
 )
 
 
@@ -47,6 +59,8 @@ class ArrivalsSpec(NamedTuple):
     cv: float = 1.0
     path: str | None = None  # of a trace
     columns: Mapping[str, str] | None = None  # its headings, by what they hold
+    prefixes: bool | None = None  # whether to replay its hash_ids; by default, if it has them
+    block_tokens: int | None = None  # that each of those stands for
 
 
 class MixEntry(NamedTuple):
@@ -75,8 +89,9 @@ def _check_arrivals(arrivals: ArrivalsSpec, field: Field) -> None:
             raise given[key].error(f"applies only to process: {owner}. Change one of them.")
         if key not in given and arrivals.process == owner:
             raise field.error(f"{key} is missing. Write {{process: {owner}, {key}: {example}}}.")
-    if "columns" in given and arrivals.process != "trace":
-        raise given["columns"].error("applies only to process: trace. Change one of them.")
+    for key in ("columns", "prefixes", "block_tokens"):
+        if key in given and arrivals.process != "trace":
+            raise given[key].error("applies only to process: trace. Change one of them.")
 
 
 def _parse_mix(mix: Field) -> list[MixEntry]:
@@ -108,6 +123,8 @@ _ARRIVALS = forms.either(
             "cv": forms.number(0.01, LARGEST_CV),
             "path": forms.PATH,
             "columns": forms.mapping(forms.TEXT),
+            "prefixes": forms.FLAG,
+            "block_tokens": forms.count(LARGEST_BLOCK, low=SMALLEST_BLOCK),
         },
         required=["process"],
     ),
@@ -184,16 +201,55 @@ def parse_profile(source: Field) -> ProfileSpec:
     for one, other, reason in _CONFLICTS:
         if one in given and other in given:
             raise given[other].error(f"cannot go with {one}. {reason}")
+    spec.part = part = Part(name=spec.name, **_read(of_part))
+    _check_endpoint(part, given)
     if "dataset" not in given and not spec.arrivals.path:
-        source.fields(FIELDS, required=["input_tokens", "output_tokens"])
-    spec.part = Part(name=spec.name, **_read(of_part))
-    _check_part(spec.part, given)
+        lengths = ["input_tokens"] if part.embeds else ["input_tokens", "output_tokens"]
+        source.fields(FIELDS, required=lengths)
+    _check_part(part, given)
+    _check_content(part, given)
     return spec
 
 
 def _read(given: Mapping[str, Field]) -> dict[str, Any]:
     """Return the fields' values, by the attributes that hold them."""
     return {_DECLARED[name][0]: FIELDS[name].form.read(field) for name, field in given.items()}
+
+
+def _check_endpoint(part: Part, given: Mapping[str, Field]) -> None:
+    for name, field in given.items():
+        if part.embeds and name not in _FOR_EMBEDDINGS:
+            raise field.error("does not apply to endpoint: embeddings. Remove it.")
+        if name in _FOR_CHAT and part.endpoint != "chat":
+            raise field.error("needs the chat endpoint. Remove one of them.")
+        if name == "batch" and not part.embeds:
+            raise field.error("applies only to embeddings. Add `endpoint: embeddings`.")
+    if part.embeds and "input" in part.extra_body:
+        raise given["extra_body"].pairs()["input"].error("locust-llm sets this. Use dataset.")
+
+
+def _check_content(part: Part, given: Mapping[str, Field]) -> None:
+    for name, needed in _NEEDS.items():
+        if name in given and needed not in given:
+            raise given[name].error(f"needs {needed}. Add that, or remove this.")
+    for name in ("response_format", "tools", "tool_choice"):
+        if name in part.extra_body and (
+            name in given or (name == "tool_choice" and part.tool_calls)
+        ):
+            raise given["extra_body"].pairs()[name].error(f"use the profile's own {name} field.")
+    forced = part.tool_choice == "required" and not part.tool_calls
+    if "ignore_eos" in given and part.ignore_eos and (part.response_format or forced):
+        raise given["ignore_eos"].error(
+            "a reply that follows a schema ends with it, and a server may crash if it must go on. "
+            "Remove this field: output_tokens is then a limit."
+        )
+    if part.images and part.images.column and not part.dataset:
+        raise given["images"].pairs()["column"].error("needs a dataset. Add one, or give a path.")
+    calls, turns = part.tool_calls, part.turns
+    if calls and (1 + calls.largest) * (turns.largest if turns else 1) > MOST_TURNS:
+        raise given["tool_calls"].error(
+            f"a conversation could pass the limit of {MOST_TURNS:,} requests. Lower it, or turns."
+        )
 
 
 def _check_part(part: Part, given: Mapping[str, Field]) -> None:

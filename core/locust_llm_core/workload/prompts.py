@@ -67,6 +67,21 @@ class Filler:
         key = f"{self._run_key}/{name}/{index}".encode()
         return self._from_entropy(hashlib.sha256(key).digest(), count)
 
+    def blocks(self, ids: Sequence[int], block_tokens: int, salt: int, count: int) -> str:
+        """Return `count` words: a fixed text for each id, and then unique words if need be."""
+        text, offsets, pieces = self._text, self._offsets, []
+        half = block_tokens // 2
+        sizes = half, block_tokens - half
+        room = _FILLER_WORDS - sizes[1]
+        for block in ids:
+            # Two stretches of the filler make a billion texts, at little cost. Numbers hash alike
+            # in every process.
+            for size, start in zip(sizes, divmod(hash((salt, block)), room), strict=True):
+                start, size = start % room, min(size, count)
+                pieces.append(text[offsets[start] : offsets[start + size]])
+                count -= size
+        return "".join(pieces) + self.unique(count)
+
     def _from_entropy(self, entropy: bytes, count: int) -> str:
         opening = [self._words[b % len(self._words)] for b in entropy[: min(count, OPENING_WORDS)]]
         start = int.from_bytes(entropy[-2:]) % _FILLER_WORDS
@@ -76,11 +91,11 @@ class Filler:
         return "".join(opening + rest)
 
 
-def request_body(part: Part, messages: list[Message]) -> dict[str, Any]:
+def request_body(part: Part, messages: list[Message], fields: dict[str, Any]) -> dict[str, Any]:
     if part.system_prompt:
         messages = [{"role": "system", "content": part.system_prompt}, *messages]
     kind = KINDS[part.endpoint]
-    return {kind.prompt_field: kind.prompt(messages), **part.body}
+    return {kind.prompt_field: kind.prompt(messages), **fields}
 
 
 def user_message(words: str) -> Message:
@@ -89,11 +104,12 @@ def user_message(words: str) -> Message:
 
 def probe_request(part: Part, words: Sequence[str]) -> Request:
     """Return a first turn in the part's shape. Its tokens, less the words, are the overhead."""
+    message, calls_tool = user_message("".join(f" {word}" for word in words)), bool(part.tool_calls)
     request = Request(
         profile=part.name,
         endpoint=part.endpoint,
-        body=request_body(part, [user_message("".join(f" {word}" for word in words))]),
-        ignore_eos=part.ignore_eos,
+        body=request_body(part, [message], part.request_fields(calls_tool)),
+        ignore_eos=part.holds_length(calls_tool),
         headers=part.headers,
     )
     return KINDS[part.endpoint].probe(request)
@@ -112,9 +128,10 @@ def check_fits(workload: Workload, calibration: Calibration) -> None:
         shift = sum(max(0, needed - draw) for draw in draws) / sum(draws)
         if lengths.minimum or shift > _TOLERATED_SHIFT or lengths.quantile(0.5) < needed:
             prefix = f"{part.prefix_tokens:,} for the shared prefix, " if part.prefix_tokens else ""
+            extras = "the tools and any system prompt" if part.tools else "any system prompt"
             raise InputError(
                 f"{part.name}: an input of {shortest:,} tokens is too short for this server, which "
-                f"counts {overhead:,} for the template and any system prompt. With {prefix}"
+                f"counts {overhead:,} for the template and {extras}. With {prefix}"
                 f"{SHORTEST_OPENING_WORDS} for a unique opening, input_tokens (or its min) must be "
                 f"at least {needed:,}."
             )

@@ -11,7 +11,7 @@ from locust_llm_core.flags import flag, with_flags
 from locust_llm_core.workload import forms
 from locust_llm_core.workload.fields import Field
 
-Endpoint = Literal["chat", "completions"]
+Endpoint = Literal["chat", "completions", "embeddings"]
 
 SAMPLING: forms.Form[dict[str, Any]] = forms.group(
     dict,
@@ -27,7 +27,7 @@ SAMPLING: forms.Form[dict[str, Any]] = forms.group(
     },
 )
 OWNED_BODY_FIELDS = {
-    "model": "Use {model}.",
+    "model": "Use the profile's own model field, or {model}.",
     "ignore_eos": "Use the profile's own ignore_eos field.",
     "n": "A request is measured as one reply: add users instead.",
     **dict.fromkeys(("stream", "stream_options"), "Every request streams, with usage."),
@@ -57,6 +57,9 @@ class Request(msgspec.Struct, kw_only=True):
     repeated: bool = False  # the dataset has wrapped around
     think_s: float = 0.0  # the pause after this request
     needs_text: bool = False  # the next turn carries this reply
+    images: int = 0
+    conversation: int = 0  # this process's number for one of several turns
+    turns: int = 1
 
 
 def _parse_extra_body(extra_body: Field) -> dict[str, Any]:
@@ -64,20 +67,20 @@ def _parse_extra_body(extra_body: Field) -> dict[str, Any]:
         if name in OWNED_BODY_FIELDS:
             fix = with_flags(OWNED_BODY_FIELDS[name])
             raise field.error(f"locust-llm sets this field. {fix}")
-    return dict(_json_value(extra_body))
+    return dict(json_value(extra_body))
 
 
-def _json_value(field: Field) -> Any:
+def json_value(field: Field) -> Any:
     if len(field.path) > _DEEPEST_BODY:
         raise field.error(f"is nested past the limit of {_DEEPEST_BODY} levels.")
     match field.value:
         case Mapping():
             return {
-                _json_value(field.child(key, key)): _json_value(child)
+                json_value(field.child(key, key)): json_value(child)
                 for key, child in field.pairs().items()
             }
         case list() | tuple():
-            return [_json_value(item) for item in field.items()] if field.value else []
+            return [json_value(item) for item in field.items()] if field.value else []
         case None | "":
             return field.value
         case str():

@@ -17,12 +17,14 @@ _GOLDEN = 0.6180339887498949
 def is_uniform(workload: Workload) -> bool:
     """Tell whether all requests have the same lengths, and follow each other with no pause."""
     part = workload.parts[0]
-    lengths = (part.input_tokens, part.output_tokens)
+    lengths = [part.input_tokens, part.output_tokens]
+    if part.images:
+        lengths += [part.images.count, part.images.width, part.images.height]
     return (
         len(workload.parts) == 1
         and all(length and length.kind == "fixed" for length in lengths)
-        and part.ignore_eos
-        and not (part.turns or workload.think_s)
+        and part.holds_length(calls_tool=False)
+        and not (part.turns or part.tool_calls or workload.think_s)
     )
 
 

@@ -8,7 +8,21 @@ from msgspec.structs import asdict, astuple, replace
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
+from locust_llm_core.slo import parse_slo
 from locust_llm_core.workload import forms
+from locust_llm_core.workload.content.images import (
+    ANY_SIZE,
+    IMAGES,
+    Image,
+    Images,
+    Size,
+    check_pixels,
+    size_name,
+)
+from locust_llm_core.workload.content.length_tie import LENGTH_TIE, Tie
+from locust_llm_core.workload.content.prefixes import TracePrefixes
+from locust_llm_core.workload.content.schemas import RESPONSE_FORMAT, TOOLS, constrains_reply
+from locust_llm_core.workload.content.tiles import Tiles
 from locust_llm_core.workload.distributions import (
     MOST_TOKENS,
     Distribution,
@@ -23,7 +37,10 @@ Process = Literal["constant", "poisson", "gamma", "all_at_once", "trace"]
 Message = dict[str, Any]
 
 TURN_TEMPLATE_TOKENS = 16  # an allowance for what a chat template adds around each later turn
+CALL_TEMPLATE_TOKENS = 48  # the same, around a call and its result
 FOLLOWUP_TOKENS = 50
+TOOL_CALL_TOKENS, TOOL_RESULT_TOKENS = 100, 200
+MOST_BATCH = 2048
 MOST_TURNS = 1000
 MOST_ROWS = 100_000_000
 MOST_PREFIXES = 1_000_000
@@ -38,11 +55,7 @@ class DatasetRow(msgspec.Struct, array_like=True):
 
     @property
     def constrains_reply(self) -> bool:
-        """Whether a grammar ends the reply. ignore_eos would carry it on past that end."""
-        if not self.body:
-            return False
-        free_choice = self.body.get("tool_choice", "auto") in ("auto", "none")
-        return not free_choice or self.body.get("response_format", {}).get("type", "text") != "text"
+        return constrains_reply(self.body or {})
 
 
 class DatasetSource(msgspec.Struct, frozen=True):
@@ -53,8 +66,16 @@ class DatasetSource(msgspec.Struct, frozen=True):
 
 
 class SharedPrefix(msgspec.Struct, frozen=True):
-    tokens: int
+    tokens: int = 0
     count: int = 1
+    share: float = 0.0  # of each prompt, in place of tokens
+
+
+def _check_shared_prefix(prefix: SharedPrefix, field: Field) -> None:
+    if prefix.tokens and prefix.share:
+        raise field.pairs()["share"].error("cannot go with tokens. Keep one.")
+    if not (prefix.tokens or prefix.share):
+        raise field.error("tokens is missing. Add it, or a share of each prompt, like 0.5.")
 
 
 def _check_think_time(range_s: tuple[float, float], field: Field) -> None:
@@ -78,8 +99,11 @@ _DATASET = forms.either(
 )
 _SHARED_PREFIX = forms.group(
     SharedPrefix,
-    {"tokens": forms.count(MOST_TOKENS), "count": forms.count(MOST_PREFIXES)},
-    required=["tokens"],
+    {
+        "tokens": forms.count(MOST_TOKENS),
+        "count": forms.count(MOST_PREFIXES),
+        "share": forms.number(0.001, 1),
+    },
 )
 _BOUNDS = {"min": forms.DURATION, "max": forms.DURATION}
 _THINK_TIME = forms.either(
@@ -87,6 +111,7 @@ _THINK_TIME = forms.either(
     forms.group(lambda min, max: (min, max), _BOUNDS, required=_BOUNDS),
     lambda seconds: (seconds, seconds),
 )
+_PAUSE = forms.checked(_THINK_TIME, _check_think_time)
 
 
 def _saved_dataset(part: "Part") -> object:
@@ -99,9 +124,21 @@ def _saved_followup(part: "Part") -> object:
     return part.followup_tokens.describe() if part.turns and part.synthetic else None
 
 
-def _saved_think_time(part: "Part") -> object:
-    low, high = part.think_range_s
+def _saved_pause(range_s: tuple[float, float]) -> object:
+    low, high = range_s
     return {"min": low, "max": high} if high else None
+
+
+def _saved_prefix(part: "Part") -> object:
+    prefix = part.shared_prefix
+    return prefix and {name: value for name, value in asdict(prefix).items() if value}
+
+
+def _saved_images(part: "Part") -> object:
+    if part.images and part.images.path:
+        files = {"files": len(part.image_files), "sha256": _digest(part.image_files)}
+        return part.images.describe() | files
+    return part.images and part.images.describe()
 
 
 class Part(msgspec.Struct, kw_only=True):
@@ -114,6 +151,9 @@ class Part(msgspec.Struct, kw_only=True):
     name: str
     share: float = 1.0  # of the workload's conversations
     rows: list[DatasetRow] = []
+    image_files: list[Image] = []  # for a dataset, only their sizes
+    tiles: Tiles | None = None  # of which synthetic images are made
+    image_tokens: dict[str, int] = {}  # what one costs, by its size, as preflight found
 
     input_tokens: Annotated[
         Distribution | None,  # None for a dataset
@@ -141,7 +181,8 @@ class Part(msgspec.Struct, kw_only=True):
         SharedPrefix | None,
         ProfileField(
             "Openings that requests share, so that the prefix cache is hit on purpose.",
-            _SHARED_PREFIX,
+            forms.checked(_SHARED_PREFIX, _check_shared_prefix),
+            saved=_saved_prefix,
         ),
     ] = None
     turns: Annotated[
@@ -163,15 +204,74 @@ class Part(msgspec.Struct, kw_only=True):
         tuple[float, float],
         ProfileField(
             "The pause after each reply.",
-            forms.checked(_THINK_TIME, _check_think_time),
+            _PAUSE,
             name="think_time",
-            saved=_saved_think_time,
+            saved=lambda part: _saved_pause(part.think_range_s),
         ),
     ] = (0.0, 0.0)
+    length_tie: Annotated[
+        Tie | None,
+        ProfileField("How the reply's length goes with the prompt's, as a table.", LENGTH_TIE),
+    ] = None
+    images: Annotated[
+        Images | None,
+        ProfileField(
+            "Images for the first message, whose tokens come on top of input_tokens.",
+            IMAGES,
+            saved=_saved_images,
+        ),
+    ] = None
+    response_format: Annotated[
+        Any,  # a path until the file is read
+        ProfileField("The JSON Schema that replies must follow, or its file.", RESPONSE_FORMAT),
+    ] = None
+    tools: Annotated[
+        Any,  # a path until the file is read
+        ProfileField("The functions that the model may call, or their file.", TOOLS),
+    ] = None
+    tool_choice: Annotated[
+        str | None,
+        ProfileField(
+            "Whether the model must call a tool, may, or writes text in the call's place.",
+            forms.choice(("required", "auto", "none")),
+        ),
+    ] = None
+    tool_calls: Annotated[
+        Distribution | None,
+        ProfileField(
+            "The turns in which the model calls a tool, before each of its answers.",
+            distribution_form(MOST_TURNS),
+        ),
+    ] = None
+    tool_call_tokens: Annotated[
+        Distribution,
+        ProfileField("The most that the model writes for a call.", distribution_form(MOST_TOKENS)),
+    ] = fixed(TOOL_CALL_TOKENS)
+    tool_result_tokens: Annotated[
+        Distribution,
+        ProfileField("The length of a tool's result.", distribution_form(MOST_TOKENS)),
+    ] = fixed(TOOL_RESULT_TOKENS)
+    tool_range_s: Annotated[
+        tuple[float, float],
+        ProfileField(
+            "How long a tool takes.",
+            _PAUSE,
+            name="tool_time",
+            saved=lambda part: _saved_pause(part.tool_range_s),
+        ),
+    ] = (0.0, 0.0)
+    model: Annotated[
+        str | None,
+        ProfileField("The model or adapter to ask, in place of the run's.", forms.TEXT),
+    ] = None
+    batch: Annotated[
+        Distribution,
+        ProfileField("The texts in a request for embeddings.", distribution_form(MOST_BATCH)),
+    ] = fixed(1)
     endpoint: Annotated[
         Endpoint,
         ProfileField(
-            "chat for /v1/chat/completions, or completions for /v1/completions.",
+            "chat for /v1/chat/completions, or the path's own word: completions or embeddings.",
             forms.choice(get_args(Endpoint)),
             saved=lambda part: part.endpoint,
         ),
@@ -207,6 +307,38 @@ class Part(msgspec.Struct, kw_only=True):
     def body(self) -> dict[str, Any]:
         return self.sampling | self.extra_body
 
+    def request_fields(self, calls_tool: bool) -> dict[str, Any]:
+        """Return what the profile puts in the body of a turn that calls a tool, or answers."""
+        fields = {"model": self.model, "tools": self.tools, "tool_choice": self.tool_choice}
+        if calls_tool:
+            fields["tool_choice"] = self.tool_choice or "required"
+        else:
+            fields["response_format"] = self.response_format
+            if self.tool_calls:
+                fields["tool_choice"] = "none"
+        return {name: value for name, value in fields.items() if value} | self.body
+
+    def holds_length(self, calls_tool: bool) -> bool:
+        """Tell whether such a turn is sent with ignore_eos."""
+        fields = self.request_fields(calls_tool)
+        ends_with_call = calls_tool and fields["tool_choice"] != "none"
+        return self.ignore_eos and not (self.embeds or ends_with_call or constrains_reply(fields))
+
+    @property
+    def embeds(self) -> bool:
+        return self.endpoint == "embeddings"
+
+    @property
+    def mean_requests(self) -> float:
+        """Return the requests in a conversation."""
+        turns, calls = (each.mean if each else 0 for each in (self.turns, self.tool_calls))
+        return (turns or 1) * (1 + calls)
+
+    def tokens_of(self, image: Image) -> int | None:
+        """Return what the image costs, if preflight has shown it."""
+        size = size_name((image.width, image.height))
+        return self.image_tokens.get(size, self.image_tokens.get(ANY_SIZE))
+
     @property
     def prefix_tokens(self) -> int:
         return self.shared_prefix.tokens if self.shared_prefix else 0
@@ -221,6 +353,8 @@ class Part(msgspec.Struct, kw_only=True):
 
     @property
     def mean_output_tokens(self) -> float | None:
+        if self.embeds:
+            return 0.0
         if self.output_tokens:
             return self.output_tokens.mean
         lengths = [row.output_tokens or 0 for row in self.rows]
@@ -231,12 +365,18 @@ class Part(msgspec.Struct, kw_only=True):
         if self.output_tokens:
             output = self.output_tokens.largest
         else:
-            output = max(row.output_tokens or 0 for row in self.rows)
+            output = max((row.output_tokens or 0 for row in self.rows), default=0)
         if not self.input_tokens:
             return output
+        if self.tool_calls:
+            call = self.tool_call_tokens.largest + self.tool_result_tokens.largest
+            output += self.tool_calls.largest * (call + CALL_TEMPLATE_TOKENS)
+        first = self.input_tokens.largest
+        if self.images:
+            first += self.images.count.largest * max(self.image_tokens.values(), default=0)
         later_turns = self.turns.largest - 1 if self.turns else 0
         turn = self.followup_tokens.largest + TURN_TEMPLATE_TOKENS + output
-        return self.input_tokens.largest + output + later_turns * turn
+        return first + output + later_turns * turn
 
     def describe(self) -> dict[str, Any]:
         """Leave out what is at its default, so that a new field lets stored runs resume."""
@@ -278,6 +418,7 @@ class Workload(msgspec.Struct, kw_only=True):
     cv: float = 1.0  # of the gaps between a gamma process's arrivals
     trace: Trace | None = None
     traffic: list[tuple[float, float]] = []  # seconds and rates for the arrivals to follow
+    prefixes: TracePrefixes | None = None  # the trace's
     notes: list[str] = []  # on what was skipped, assumed or left unread in its files
 
     @property
@@ -287,7 +428,7 @@ class Workload(msgspec.Struct, kw_only=True):
 
     @property
     def output_tokens(self) -> int | None:
-        return self._mean([part.mean_output_tokens for part in self.parts])
+        return self._mean([part.mean_output_tokens for part in self.parts]) or None
 
     def _mean(self, means: list[float | None]) -> int | None:
         if None in means:
@@ -296,9 +437,14 @@ class Workload(msgspec.Struct, kw_only=True):
 
     @property
     def think_s(self) -> float:
-        requests = [part.share * (part.turns.mean if part.turns else 1) for part in self.parts]
-        pauses = [sum(part.think_range_s) / 2 for part in self.parts]
-        return sum(n * pause for n, pause in zip(requests, pauses, strict=True)) / sum(requests)
+        """Return the mean pause after a request, be it the user's or a tool's."""
+        paused_s = 0.0
+        for part in self.parts:
+            answers = part.turns.mean if part.turns else 1
+            calls = part.mean_requests - answers
+            own_s = (answers * sum(part.think_range_s) + calls * sum(part.tool_range_s)) / 2
+            paused_s += part.share * own_s
+        return paused_s / sum(part.share * part.mean_requests for part in self.parts)
 
     @property
     def trace_rate(self) -> float | None:
@@ -310,11 +456,40 @@ class Workload(msgspec.Struct, kw_only=True):
             self._check_room_for(input_tokens)
         asked = {"input_tokens": input_tokens, "output_tokens": output_tokens}
         lengths = {name: fixed(tokens) for name, tokens in asked.items() if tokens}
+        if output_tokens and all(part.embeds for part in self.parts):
+            raise InputError(
+                f"{flag('output_tokens')}: {self.name} asks for embeddings, which have no output. "
+                "Leave it out."
+            )
+        if input_tokens and self.prefixes:
+            raise InputError(
+                f"{flag('input_tokens')}: {self.name} replays a trace's prefixes, which need its "
+                "own lengths. Leave it out, or add `prefixes: false` to the profile's arrivals."
+            )
+        parts = [replace(part, **lengths) for part in self.parts]
         return replace(
             self,
-            parts=[replace(part, **lengths) for part in self.parts],
+            parts=[replace(part, output_tokens=None) if part.embeds else part for part in parts],
             trace=self.trace and replace(self.trace, **{name: [] for name in lengths}),
         )
+
+    def with_image_size(self, size: Size | None) -> "Workload":
+        """Return the workload with synthetic images of this size, which its name then shows."""
+        if size is None:
+            return self
+        if not any(part.images and part.images.width for part in self.parts):
+            raise InputError(
+                f"{flag('image_size')}: {self.name} has no synthetic images. Leave it out, or add "
+                "`images: {width: 896, height: 896}` to the profile."
+            )
+        name = f"{self.name}-{size_name(size)}"
+        parts = [replace(p, name=name if p.name == self.name else p.name) for p in self.parts]
+        for part in parts:
+            if part.images and part.images.width:
+                check_pixels(part.images.count.largest, size, flag("image_size"))
+                part.images = replace(part.images, width=fixed(size[0]), height=fixed(size[1]))
+        slo = self.slo and str(parse_slo(self.slo).with_part_renamed(self.name, name))
+        return replace(self, name=name, parts=parts, slo=slo)
 
     def _check_room_for(self, input_tokens: int) -> None:
         for part in self.parts:
@@ -340,6 +515,9 @@ class Workload(msgspec.Struct, kw_only=True):
             arrivals["cv"] = self.cv
         if self.trace:
             arrivals["trace"] = {"requests": len(self.trace.at_s), "sha256": _digest(self.trace)}
+        if self.prefixes:
+            arrivals["block_tokens"] = self.prefixes.block_tokens
+            arrivals["prefixes"] = {"sha256": _digest(self.prefixes)}
         if [part.name for part in self.parts] == [self.name]:
             content = self.parts[0].describe()
         else:

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--max-model-len", metavar="N", help="the context (default: 131072, or the KV cache)")
     add("--no-enable-prefix-caching", action="store_true", help="compute every prompt in full")
+    add("--lora-modules", nargs="+", default=[], metavar="NAME", help="adapters to serve as well")
     add("--compile-time", default="0", metavar="S", help="a stall at each bucket's first use")
     add("--time-scale", default="1", metavar="X", help="run this many times faster than modelled")
     add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
@@ -58,6 +59,7 @@ def main(arguments: argparse.Namespace) -> int:
         parse_seconds(arguments.compile_time, "--compile-time", zero=True),
         caches,
         api_key,
+        tuple(name.partition("=")[0] for name in arguments.lora_modules),
     )
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     serve(settings, arguments.host, parse_count(arguments.port, "--port", low=0, high=65535))

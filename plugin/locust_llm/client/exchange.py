@@ -1,24 +1,32 @@
 """One request and its reply, from when it is due until it is a Measurement."""
 
+import re
+
 from locust_llm.access.secrets import SECRETS
 from locust_llm.client import clock
 from locust_llm.client.reply.counts import count_output
 from locust_llm.client.reply.decoder import ReplyDecoder
+from locust_llm.client.reply.embeddings import EmbeddingsDecoder
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.text import one_line
 from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.request import Request
 
 _MESSAGE_LIMIT = 300
+_DATA_URL = re.compile(r"data:image/[^']*")
 _CHARACTERS_PER_TOKEN = 4
 _LAG_THAT_MATTERS_S = 0.005
 _LAG_THAT_MATTERS_SHARE = 0.02
+_SOCKET_BYTES = 65536  # that the kernel is sure to take in while we do not read
 
 
 class Exchange:
     def __init__(self, request: Request, request_id: str, due_at: float | None = None) -> None:
         self.request, self.request_id = request, request_id
-        self.reply = ReplyDecoder(keep_text=request.needs_text)
+        if request.endpoint == "embeddings":
+            self.reply: ReplyDecoder = EmbeddingsDecoder(len(request.body["input"]))
+        else:
+            self.reply = ReplyDecoder(keep_text=request.needs_text)
         self.began_at = clock.now()
         self.due_at = self.began_at if due_at is None else min(due_at, self.began_at)
         self.sent_at: float | None = None
@@ -35,6 +43,13 @@ class Exchange:
         if self.reply.frames > 1 or not self.kernel_stamped:
             ttft_s = (self.reply.first_at or 0.0) - (self.sent_at or 0.0)
             self.mistimed = lag_s > max(_LAG_THAT_MATTERS_S, _LAG_THAT_MATTERS_SHARE * ttft_s)
+
+    def judge_whole_reply(self, at: float, lag_s: float) -> None:
+        """The same for embeddings, whose sender must wait for us once the socket is full."""
+        assert isinstance(self.reply, EmbeddingsDecoder)
+        if self.reply.size_bytes > _SOCKET_BYTES or not self.kernel_stamped:
+            e2e_s = at - (self.sent_at or 0.0)
+            self.mistimed = lag_s > max(_LAG_THAT_MATTERS_S, _LAG_THAT_MATTERS_SHARE * e2e_s)
 
     def judge_bunch(self, frames: int, lag_s: float) -> None:
         """Forget the times of frames that came in one read, if that was because we were late."""
@@ -75,11 +90,18 @@ class Exchange:
             itl_weight=self.itl_weight,
             resent=self.resent,
             repeated=request.repeated,
+            inputs=reply.inputs,
+            images=request.images,
+            conversation=request.conversation,
+            turns=request.turns,
         )
         stated = reply.stated
         row.input_tokens, row.output_tokens = stated.prompt, stated.completion
         row.cached_tokens = stated.cached
-        if status == "ok":
+        if status == "ok" and reply.inputs:
+            row.input_tokens, row.output_tokens = stated.prompt or self._estimate_input(), 0
+            row.estimated = not stated.prompt
+        elif status == "ok":
             limit = request.max_tokens if reply.finish_reason == "length" else None
             counts = count_output(reply.frames, reply.shown, stated, limit)
             row.output_tokens, row.miscounted = counts.output_tokens, counts.miscounted
@@ -90,7 +112,10 @@ class Exchange:
 
     def _estimate_input(self) -> int:
         prompt = self.request.body.get(KINDS[self.request.endpoint].prompt_field)
-        return self.request.asked_input_tokens or len(str(prompt)) // _CHARACTERS_PER_TOKEN
+        if self.request.asked_input_tokens:
+            return self.request.asked_input_tokens
+        text = _DATA_URL.sub("", str(prompt)) if self.request.images else str(prompt)
+        return len(text) // _CHARACTERS_PER_TOKEN
 
 
 def safe_message(text: str) -> str:

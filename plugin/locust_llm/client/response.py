@@ -71,6 +71,9 @@ class Response:
         elif frames > 1:
             self._exchange.judge_bunch(frames, self._lag.lag_s())
         if reply.over or self.ended:
+            if reply.inputs:
+                self._exchange.kernel_stamped = self._socket.kernel_stamped
+                self._exchange.judge_whole_reply(self.at, self._lag.lag_s())
             self.settled.set()
 
     def take_close(self) -> None:

@@ -123,5 +123,7 @@ class SdkConnection:
         except httpx2.HTTPError:
             at, clean = clock.now(), reply.over
         exchange.ended_at = at
+        if reply.inputs:
+            exchange.judge_whole_reply(at, self._lag.lag_s())
         reply.end(at, clean=clean)
         raise _ReplyReadError

@@ -31,6 +31,7 @@ class Reply:
 
     def __init__(self, load: CellLoad, exchange: Exchange) -> None:
         self.text: str = exchange.reply.text
+        self.tool_calls: list[dict[str, Any]] = exchange.reply.tool_calls
         self.measurement: Measurement = load.measure(exchange)
         self._load, self._exchange = load, exchange
         self._entered = self._recorded = False

@@ -19,6 +19,7 @@ from locust_llm_core.units import (
     parse_seconds,
     split_values,
 )
+from locust_llm_core.workload.content.images import Size, parse_sizes
 from locust_llm_reports.options import AdviceOptions, JunitOptions
 
 MOST_USERS = 1_000_000
@@ -101,6 +102,14 @@ class LoadOptions(Options):
     )
     output_tokens: int | None = _load(
         parse_count, "N", "output length", unset_means="the profile's", form_label="Output tokens"
+    )
+    image_size: tuple[Size, ...] = _load(
+        parse_sizes,
+        "N,...",
+        "sizes of synthetic images to sweep, like 448,896,1280x720",
+        unset=(),
+        unset_means="the profile's",
+        form_label="Image size",
     )
     seed: int = _load(
         partial(parse_count, low=0, high=2**53), "N", "fixes lengths and arrivals", default="0"

@@ -27,7 +27,7 @@ from locust_llm_core.runfolder.keys import (
 )
 from locust_llm_core.runfolder.records import CellRecord
 from locust_llm_core.server_kinds import ServerKind
-from locust_llm_core.workload.files.loading import load_workload
+from locust_llm_core.workload.files.loading import check_slo, load_workload
 from locust_llm_core.workload.profile import Profile
 from locust_llm_core.workload.workload import Workload
 from locust_llm_reports.options import AdviceOptions
@@ -88,7 +88,8 @@ def plan_curves(
 ) -> list[CurveSpec]:
     players = [user_class for user_class in user_classes if user_class.plays_profile]
     own_names = [user_class.name for user_class in user_classes if user_class.has_tasks]
-    if not players and (options.profile or options.input_tokens or options.output_tokens):
+    sizes = options.input_tokens or options.output_tokens or options.image_size
+    if not players and (options.profile or sizes):
         raise InputError(
             "The locustfile's users run only their own tasks, so a profile or a length has "
             "nothing to change. Leave those options out."
@@ -97,6 +98,12 @@ def plan_curves(
         dict.fromkeys([player.name for player in players], load(source))
         for source in options.profile
     ] or [{player.name: _own_workload(player) for player in players}]
+    if options.image_size:
+        assignments = [
+            {name: workload.with_image_size(size) for name, workload in assigned.items()}
+            for assigned in assignments
+            for size in options.image_size
+        ]
     curves = []
     for assigned in assignments:
         names = sorted({*(workload.name for workload in assigned.values()), *own_names})
@@ -115,6 +122,8 @@ def plan_curves(
         played = [workload for curve in curves for workload in curve.workloads.values()]
         named = {w.name for w in played} | {part.name for w in played for part in w.parts}
         options.slo.check_parts(named, flag("slo"))
+        for workload in (curve.workload for curve in curves if curve.workload):
+            check_slo(options.slo, workload.parts, flag("slo"))
     if isinstance(options, RunOptions) and options.traffic:
         return [_following(curve, options.traffic, options.duration) for curve in curves]
     return curves

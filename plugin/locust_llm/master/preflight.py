@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from locust_llm.access.secrets import SECRETS
 from locust_llm.client.target import Target
+from locust_llm.master.content_checks import check_content
 from locust_llm.master.options import RunOptions
 from locust_llm.master.plan import CurveSpec, within_context
 from locust_llm.server.calibration import Tokenizer, calibrate, check_parts, find_words, together
@@ -55,17 +56,23 @@ def run_preflight(
     sendable = {curve: _with_sendable_headers(curve, targets[0]) for curve in curves}
     # Users that run only their own tasks may send any kind of request.
     parts = [each.parts[0] for each in sendable[curves[0]].values()][:1] or [
-        Part(name="", endpoint=endpoint, ignore_eos=False) for endpoint in KINDS
+        Part(name="", endpoint=endpoint, ignore_eos=False)
+        for endpoint, kind in KINDS.items()
+        if kind.generates
     ]
+    models = [p.model for c in curves for w in c.workloads.values() for p in w.parts]
     with contextlib.closing(HttpClient(targets, parts[0].headers)) as http:
         pages = metrics_pages(options.metrics_url, targets, http)
-        hosts = _meet(targets, parts, http, pages, launched)
+        hosts = _meet(targets, parts, models, http, pages, launched)
         server, notes = _as_one_server([host.server for host in hosts])
         curves, skipped = within_context(list(curves), server.context_tokens, server.known_kind)
+        curves, unfit = check_content(
+            curves, sendable, hosts[0].found.prober, server.context_tokens
+        )
         workloads = [workload for curve in curves for workload in sendable[curve].values()]
         calibrations = _calibrate(workloads, hosts, notes)
     probers = [host.found.prober for host in hosts]
-    notes += skipped + [note for prober in probers for note in prober.notes]
+    notes += skipped + unfit + [note for prober in probers for note in prober.notes]
     notes += [note for workload in workloads for note in workload.notes]
     notes += _notes_on_access(targets[0], curves, server, pages)
     run_key, in_order = secrets.token_hex(4), iter(calibrations)
@@ -116,12 +123,13 @@ def _with_sendable_headers(curve: CurveSpec, target: Target) -> dict[str, Worklo
 def _meet(
     targets: Sequence[Target],
     parts: Sequence[Part],
+    models: Sequence[str | None],
     http: HttpClient,
     pages: Sequence[MetricsPage],
     launched: Variant | None,
 ) -> list[_Host]:
     """Find each host's API, and then ask it about itself."""
-    apis = together(lambda target: find_api(target, parts, http), targets)
+    apis = together(lambda target: find_api(target, parts, http, models), targets)
     texts = dict(
         zip((page.replica for page in pages), together(MetricsPage.fetch, pages), strict=True)
     )

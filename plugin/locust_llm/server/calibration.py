@@ -54,7 +54,8 @@ def _token_count(answer: Any) -> int | None:
 
 def find_words(workloads: Sequence[Workload], prober: Prober, tokenizer: Tokenizer) -> list[str]:
     """Return words of one token each, or none if no prompt is to be made of them."""
-    parts = (part for workload in workloads for part in workload.parts if part.synthetic)
+    parts = (part for workload in workloads for part in workload.parts)
+    parts = (part for part in parts if part.synthetic or part.tool_calls)
     if (part := next(parts, None)) is None:
         return []
 

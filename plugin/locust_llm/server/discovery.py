@@ -37,12 +37,17 @@ class Found:
     model: Model  # with no more than an id if it is not listed
 
 
-def find_api(target: Target, parts: Sequence[Part], http: HttpClient) -> Found:
-    """Try each path that the URL may mean, until a probe for one of the parts is answered."""
+def find_api(
+    target: Target, parts: Sequence[Part], http: HttpClient, models: Sequence[str | None] = ()
+) -> Found:
+    """Try each path that the URL may mean, until a probe for one of the parts is answered.
+
+    `models` has the model of each of the run's parts, or None where it names none.
+    """
     refusals: list[RefusalError] = []
     for api_path in api_paths(target.host):
         try:
-            return _try(replace(target, api_path=api_path), parts, http)
+            return _try(replace(target, api_path=api_path), parts, http, models)
         except RefusalError as refusal:
             is_the_path = refusal.at_the_api and refusal.http_status not in NO_SUCH_PATH
             if is_the_path or refusal.fix_was_tried or refusal.http_status is None:
@@ -59,22 +64,37 @@ def _telling(refusal: RefusalError) -> tuple[bool, ...]:
     return refusal.at_the_api, status not in (200, *NO_SUCH_PATH), status not in NOT_ALLOWED
 
 
-def _try(target: Target, parts: Sequence[Part], http: HttpClient) -> Found:
-    listed = _list_models(target, http)
-    if not target.model and len(listed) > 1:
-        raise InputError(
-            f"{target.host} serves several models: {_names(listed)}. Choose one with "
-            f"{flag('model')}."
-        )
-    name = target.model or next(iter(listed))
+def _default_model(target: Target, listed: dict[str, Model], named: Sequence[str | None]) -> str:
+    """Return the only model, or else the one that the parts' own models leave, or adapt."""
+    left = list(listed)
+    if len(left) > 1 and any(named):
+        left = [name for name in left if not listed[name].get("parent")]
+        if not all(named):
+            left = [name for name in left if name not in named] or left
+    if len(left) == 1:
+        return left[0]
+    if named and all(named):
+        return str(named[0])
+    raise InputError(
+        f"{target.host} serves several models: {_names(listed)}. Choose one with {flag('model')}."
+    )
+
+
+def _try(
+    target: Target, parts: Sequence[Part], http: HttpClient, models: Sequence[str | None]
+) -> Found:
+    listed = _list_models(target, http, required=not (target.model or (models and all(models))))
+    name = target.model or _default_model(target, listed, models)
     is_unlisted = bool(listed) and name not in listed
     prober = Prober(replace(target, model=name))
+    prober.listed = _names(listed)
+    prober.unlisted = {own for own in models if own and listed and own not in listed}
     refusals = []
     for part in parts:
         if probe := prober.find_probe(part):
-            if is_unlisted:
+            for each in sorted(prober.unlisted | ({name} if is_unlisted else set())):
                 prober.notes.append(
-                    f"The server answers for {name!r}, but lists only: {_names(listed)}. Some "
+                    f"The server answers for {each!r}, but lists only: {_names(listed)}. Some "
                     "servers answer for any name, with the model that they have."
                 )
             return Found(prober, probe, listed.get(name, {"id": name}))
@@ -91,15 +111,15 @@ def _try(target: Target, parts: Sequence[Part], http: HttpClient) -> Found:
     raise refusal
 
 
-def _list_models(target: Target, http: HttpClient) -> dict[str, Model]:
-    """Return the models by name. With no model named, an empty list is a refusal."""
+def _list_models(target: Target, http: HttpClient, required: bool) -> dict[str, Model]:
+    """Return the models by name. If one is `required`, an empty list is a refusal."""
     path = f"{target.api_path}/models"
     response, url = http.ask(target.url(path), patience_s=PATIENCE_S), target.shown_url(path)
     entries = value_at(response.json, "data")
     if not isinstance(entries, list):
         entries = []
     listed = {entry["id"]: entry for entry in entries if isinstance(value_at(entry, "id"), str)}
-    if listed or target.model:
+    if listed or not required:
         return listed
     status = response.status
     said = f"HTTP {status}: {safe_message(message_in(response.body))}".removesuffix(": ")

@@ -45,6 +45,8 @@ class Prober:
         self.notes: list[str] = []
         self.kernel_stamped = False
         self.refusals: list[Measurement] = []  # of the latest search that found nothing
+        self.listed = ""  # the names of the models that the host lists
+        self.unlisted: set[str] = set()  # those that a profile names, and the host does not
         self._found: dict[str, Request] = {}  # by shape
 
     def find_probe(self, part: Part) -> Request | None:
@@ -129,7 +131,9 @@ def _dearer_probes(part: Part, cheapest: Request) -> Iterator[Request]:
         if limit is None or limit > SHORT_REPLY_TOKENS:
             yield replace(cheapest, max_tokens=SHORT_REPLY_TOKENS)
         if limit != cheapest.max_tokens:
-            yield replace(cheapest, max_tokens=limit, ignore_eos=part.ignore_eos and bool(limit))
+            yield replace(
+                cheapest, max_tokens=limit, ignore_eos=cheapest.ignore_eos and bool(limit)
+            )
     if own:
         yield own
 
@@ -138,7 +142,7 @@ def own_request(part: Part) -> Request | None:
     """Return a typical request of the part, if it is a profile's."""
     if not (part.rows or part.input_tokens):
         return None
-    alone = Workload(name=part.name, parts=[part])
+    alone = Workload(name=part.name, parts=[replace(part, images=None)])  # tried on their own
     calibration = Calibration(list(CANDIDATE_WORDS), {part.name: 1})
     generator = RequestGenerator(
         alone, calibration, seed=0, run_key="preflight", cell=0, worker=0, workers=1

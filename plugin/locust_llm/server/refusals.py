@@ -24,6 +24,7 @@ from locust_llm_core.workload.workload import Part
 
 NO_SUCH_PATH = (404, 405)
 NOT_ALLOWED = (401, 403)
+_NOT_IMPLEMENTED = 501
 _MOST_FIELDS_TRIED = 12
 
 
@@ -40,6 +41,16 @@ def refusal_of(prober: Prober, part: Part) -> RefusalError:
     first, last = prober.refusals[0], prober.refusals[-1]
     error = plain_refusal(prober.target, cheapest_probe(part), first)
     what = error.what
+    if part.model in prober.unlisted and first.http_status not in (None, *NOT_ALLOWED):
+        error = RefusalError(
+            error.url,
+            error.http_status,
+            f"{part.name}: the server does not list its model {part.model!r:.80}, and {what}",
+            f"It serves: {prober.listed}. Name one of those, or have it load the adapter, as with "
+            "vLLM's --lora-modules.",
+        )
+        error.fix_was_tried = True
+        return error
     if last.error != first.error:
         what += f" A longer one with fewer fields failed too ({last.error})."
     for request, fix in _changes(part, first):
@@ -116,7 +127,15 @@ def _changes(part: Part, first: Measurement) -> Iterator[tuple[Request, str]]:
         if plain != probe:
             where = "the profile's system_prompt" if part.system_prompt else "the dataset's"
             yield plain, f"It answers with no system prompt, so remove {where}."
-        for name in list(part.body)[:_MOST_FIELDS_TRIED]:
+        if part.tools:
+            yield (
+                replace(probe, body=probe.body | {"tool_choice": "none"}),
+                "It answers if the model need not call a tool. Start vLLM with "
+                "--enable-auto-tool-choice and --tool-call-parser, or set `tool_choice: none` in "
+                "the profile, which has the model write text in a call's place.",
+            )
+        own_fields = [name for name in ("response_format", "tools") if getattr(part, name)]
+        for name in [*own_fields, *part.body][:_MOST_FIELDS_TRIED]:
             body = {key: value for key, value in probe.body.items() if key != name}
             yield replace(probe, body=body), f"It answers without {name}, so remove that field."
         if len(part.body) > 1:
@@ -125,15 +144,17 @@ def _changes(part: Part, first: Measurement) -> Iterator[tuple[Request, str]]:
                 replace(probe, body=body),
                 "It answers with no sampling and no extra_body, so remove the fields it lacks.",
             )
-        if part.ignore_eos:
+        if probe.ignore_eos:
             yield (
                 replace(probe, ignore_eos=False),
                 "It answers without ignore_eos, so set `ignore_eos: false` in the profile.",
             )
-    if may_be_the_request(first) or first.http_status in NO_SUCH_PATH:
-        for endpoint in KINDS.keys() - {part.endpoint}:
+    if may_be_the_request(first) or first.http_status in (*NO_SUCH_PATH, _NOT_IMPLEMENTED):
+        for endpoint in (each for each in KINDS if each != part.endpoint):
+            fix = f"so use a profile with `endpoint: {endpoint}`"
+            if part.embeds:
+                fix = "so serve an embedding model, and start llama.cpp with --embeddings"
             yield (
                 short(probe_request(replace(part, endpoint=endpoint), ())),
-                f"It answers at {KINDS[endpoint].path}, so use a profile with "
-                f"`endpoint: {endpoint}`.",
+                f"It answers at {KINDS[endpoint].path}, {fix}.",
             )

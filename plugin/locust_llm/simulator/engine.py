@@ -116,7 +116,7 @@ class Engine:
 
     def _end_step(self, step: Step) -> None:
         metrics = self._metrics
-        metrics.generation_tokens.inc(step.generated)
+        metrics.generation_tokens.inc(step.generated - sum(job.pools for job in step.finished))
         if step.preemptions:
             metrics.preemptions.inc(step.preemptions)
         for job in step.first_tokens:

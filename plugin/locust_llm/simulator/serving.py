@@ -35,6 +35,7 @@ class SimulatorSettings:
     compile_s: float
     prefix_caching: bool
     api_key: str | None
+    adapters: tuple[str, ...] = ()
 
 
 class _ExactSelector(selectors.DefaultSelector):
@@ -77,6 +78,7 @@ async def _serve(settings: SimulatorSettings, listener: socket.socket) -> None:
         scale,
         settings.prefix_caching,
         settings.api_key,
+        settings.adapters,
     )
     runner = web.AppRunner(
         api.application(), access_log=None, handler_cancellation=True, shutdown_timeout=0.05

@@ -17,7 +17,7 @@ from locust_llm.worker.stagger import Stagger
 from locust_llm_core.runfolder.keys import Users
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.workload.arrivals import Arrival, arrivals
-from locust_llm_core.workload.generator import RequestGenerator
+from locust_llm_core.workload.generator import RequestGenerator, Said
 from locust_llm_core.workload.pacing import back_off_s
 from locust_llm_core.workload.request import Request
 from locust_llm_core.workload.steady_start import first_requests
@@ -60,6 +60,7 @@ class CellLoad:
                 worker=order.rank,
                 workers=order.workers,
                 rows_used=order.rows_used,
+                attempt=order.attempt,
             )
             for user_class, workload in setup.workloads.items()
         }
@@ -79,7 +80,7 @@ class CellLoad:
     def ramped_at(self) -> float | None:
         return None if self._held_back else self.stagger.ramped_at
 
-    def next_conversation(self, user_class: str) -> Generator[Request, str, None]:
+    def next_conversation(self, user_class: str) -> Generator[Request, Said, None]:
         """Return the calling user's. In a steady start, its first is partly done."""
         first = None
         if self.order.steady_start and (user := gevent.getcurrent()) not in self._started:
@@ -176,7 +177,7 @@ class CellLoad:
 
 
 def converse(
-    conversation: Generator[Request, str, None],
+    conversation: Generator[Request, Said, None],
     due_at: float,
     current_shift: Callable[[], CellLoad],
     pause_s: float = 0.0,
@@ -194,6 +195,6 @@ def converse(
             return None
         due_at = (exchange.ended_at or clock.now()) + request.think_s
         try:
-            request = conversation.send(exchange.reply.text)
+            request = conversation.send(exchange.reply.said)
         except StopIteration:
             return due_at

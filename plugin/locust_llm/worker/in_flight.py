@@ -43,7 +43,7 @@ class InFlight:
         del self.open[exchange]
         self._rows.append(row)
         self.rows_so_far += 1
-        if row.frames:
+        if row.frames or exchange.reply.last_at:  # embeddings have no frames
             self._frames += row.frames
             self._input_tokens += row.asked_input_tokens or row.input_tokens or 0
             self._last_token_at = max(self._last_token_at, exchange.reply.last_at or 0.0)

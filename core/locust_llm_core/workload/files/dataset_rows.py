@@ -12,6 +12,7 @@ from typing import Any
 from locust_llm_core.errors import InputError, did_you_mean
 from locust_llm_core.tables import column_key
 from locust_llm_core.units import parse_count
+from locust_llm_core.workload.content.images import Image, image_part
 from locust_llm_core.workload.distributions import MOST_TOKENS
 from locust_llm_core.workload.files.messages import (
     is_transcript,
@@ -116,12 +117,15 @@ class RowReader:
     ignored: Collection[str] = ()  # keys to leave out, with no note
     overridden: Collection[str] = ()  # keys that the profile sets itself
     conversations: bool = True  # the endpoint takes more than one text
+    image_column: str | None = None
+    read_images: Callable[[Any], list[Image]] | None = None  # those in a field of that column
 
     def read(self, record: Any) -> ReadRow:
         """Raise InputError, which says no place, if the record is bad."""
         if not isinstance(record, dict):
             return ReadRow(DatasetRow(_awaiting_a_reply(_messages_of(record, ""))))
         fields = _Fields(record, self.ignored)
+        images = self._images(fields)
         key, prompt = self._named_prompt(fields) if self.columns else _usual_prompt(fields)
         if isinstance(prompt, str) and not self.columns and key in _TEXTS:
             prompt = _with_its_material(prompt, key, fields)
@@ -132,7 +136,16 @@ class RowReader:
         if self.conversations:
             row.messages = self._opening(fields, messages) + messages
             row.body = self._body(fields, row.messages)
-        return ReadRow(row, fields.added, _unsent(fields, row.messages))
+        unsent = _unsent(fields, row.messages)
+        if images:
+            _attach(images, row.messages)
+        return ReadRow(row, fields.added, unsent)
+
+    def _images(self, fields: _Fields) -> list[Image]:
+        key = key_of(self.image_column or "")
+        if self.read_images and key in fields.left:
+            return self.read_images(unpacked(fields.add(key)))
+        return []
 
     def _named_prompt(self, fields: _Fields) -> tuple[str, Any]:
         values = [_named_value(fields, name) for name in self.columns]
@@ -176,6 +189,14 @@ class RowReader:
                     fields.add(key)
                     body[name] = value
         return body
+
+
+def _attach(images: list[Image], messages: list[Message]) -> None:
+    """Put the images in the user's first message, in place of LLaVA's marks for them."""
+    first = next((message for message in messages if message["role"] == "user"), messages[-1])
+    if isinstance(content := first["content"], str):
+        content = [{"type": "text", "text": content.replace("<image>", "").strip()}]
+    first["content"] = [*(image_part(image.url) for image in images), *content]
 
 
 def _read_if_it_is(fields: _Fields, key: str, read: Callable[[Any], list[Any]]) -> list[Any]:

@@ -75,6 +75,8 @@ def read_dataset(
             f"not sent: {_listed(unsent, len(rows))}. To make a prompt of several fields, write "
             "dataset: {path: ..., column: [passage, question]}."
         )
+    if pictures := [name for name in unsent if key_of(name).startswith("image")]:
+        file.note(f"to send its images, add images: {{column: {pictures[0]:.40}}} to the profile.")
     return rows, file.notes
 
 

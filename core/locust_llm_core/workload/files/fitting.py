@@ -9,9 +9,12 @@ from collections import Counter
 from typing import NamedTuple
 
 from locust_llm_core.errors import InputError
+from locust_llm_core.text import one_line
+from locust_llm_core.workload.content.length_tie import fit_tie
 from locust_llm_core.workload.distributions import bin_name
 from locust_llm_core.workload.files.logs import Log, SayColumn
 from locust_llm_core.workload.files.times import rounding_s
+from locust_llm_core.workload.files.trace_prefixes import read_prefixes
 from locust_llm_core.workload.profile import LARGEST_CV
 
 # Bins end at these shares, closely around the median and p95 so that both are kept.
@@ -21,6 +24,7 @@ _OWN_BIN_SHARE = 0.02  # a length this common is a spike, such as a max_tokens l
 _FEWEST_FOR_ARRIVALS = 20
 _REQUESTS_IN_A_WINDOW, _FEWEST_WINDOWS = 20, 10
 _CV_TOLERANCE = 0.1
+_LEAST_SHARE = 0.005
 
 
 class Fit(NamedTuple):
@@ -36,6 +40,11 @@ def fit_profile(log: Log, name: str, say_column: SayColumn) -> Fit:
             f"Left out of the lengths and the rate: {failed:,} of {len(log.failed):,} requests, "
             "which failed, were cancelled or have no output."
         )
+    shared_tokens = 0
+    if log.hash_ids and any(log.input_tokens):
+        prefixes, note = read_prefixes(log)
+        shared_tokens = sum(prefixes.shared_tokens)
+        notes.append(one_line(note))
     lines = ["# Fitted to a log of real requests.", *(f"# {note}" for note in notes)]
     lines.append(f"name: {json.dumps(name, ensure_ascii=False)}")
     for field, logged in (("input_tokens", log.input_tokens), ("output_tokens", log.output_tokens)):
@@ -45,7 +54,26 @@ def fit_profile(log: Log, name: str, say_column: SayColumn) -> Fit:
                 f"{field}, or give {say_column(field, 'NAME')}."
             )
         lines += _length_lines(field, lengths, uncounted=len(logged) - failed - len(lengths))
+    lines += _tie_lines(log)
+    if (share := shared_tokens / sum(filter(None, log.input_tokens))) >= _LEAST_SHARE:
+        lines += [
+            "# By the hash_ids, this share of the input repeats the start of an earlier prompt.",
+            "# One prefix always fits a cache: replay the trace to see if the cache is too small.",
+            f"shared_prefix: {{share: {share:.3f}}}",
+        ]
     return Fit("\n".join([*lines, *_arrival_lines(log), ""]), notes)
+
+
+def _tie_lines(log: Log) -> list[str]:
+    both = zip(log.input_tokens, log.output_tokens, strict=True)
+    if not (tie := fit_tie([(inputs, outputs) for inputs, outputs in both if inputs and outputs])):
+        return []
+    width = len(str(max(map(max, tie))))
+    return [
+        "# Requests by their prompt's length (rows) and their reply's (columns), shortest first.",
+        "length_tie:",
+        *(f"  - [{', '.join(f'{count:{width}}' for count in row)}]" for row in tie),
+    ]
 
 
 def _length_lines(field: str, lengths: list[int], uncounted: int) -> list[str]:

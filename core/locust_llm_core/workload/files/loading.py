@@ -5,19 +5,26 @@ import os
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from locust_llm_core.errors import InputError, did_you_mean
 from locust_llm_core.slo import Limit, Slo, parse_slo
 from locust_llm_core.tables import column_key
 from locust_llm_core.text import counted, one_line
+from locust_llm_core.workload.content.images import Image
+from locust_llm_core.workload.content.prefixes import TracePrefixes
+from locust_llm_core.workload.content.schemas import parse_response_format, parse_tools
+from locust_llm_core.workload.content.tiles import make_tiles
 from locust_llm_core.workload.distributions import fixed, observed
 from locust_llm_core.workload.fields import Field
 from locust_llm_core.workload.files.dataset_rows import RowReader
 from locust_llm_core.workload.files.datasets import read_dataset
 from locust_llm_core.workload.files.first_release import read_first_dataset
+from locust_llm_core.workload.files.image_files import read_cell, read_folder
 from locust_llm_core.workload.files.logs import Log, read_log
 from locust_llm_core.workload.files.messages import UNRECORDED_REPLY
 from locust_llm_core.workload.files.times import rounding_s
+from locust_llm_core.workload.files.trace_prefixes import read_prefixes
 from locust_llm_core.workload.files.yaml_file import read_yaml
 from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.profile import Profile, ProfileSpec, parse_profile, spec_of
@@ -98,24 +105,30 @@ def _complete(spec: ProfileSpec, folder: Path, first_release: bool) -> Workload:
     if spec.slo:
         own = parse_slo(spec.slo)
         own.check_parts({spec.name, *(part.name for part in parts)}, given["slo"].where)
+        check_slo(own, parts, given["slo"].where)
         replaced = {limit.name for limit in own.limits}
         limits = [*own.limits, *(limit for limit in limits if limit.name not in replaced)]
+    if spec.part:
+        notes += _read_content(spec.part, given, folder)
     if (part := spec.part) and (dataset := part.dataset):
         path = _resolve(dataset.path, folder)
         with _named_by(_path_field(given["dataset"])):
             if first_release:
                 part.rows = read_first_dataset(path, dataset.column)
             else:
-                part.rows, notes = read_dataset(path, _row_reader(part, dataset), dataset.rows)
+                reader = _row_reader(part, dataset, path.parent)
+                part.rows, of_rows = read_dataset(path, reader, dataset.rows)
+                notes += of_rows
         _check_dataset(part, given)
         notes += [f"{path.name}: {note}" for note in _settle_turns(part)]
-    trace = None
+    trace = prefixes = None
     if arrivals.path:
         with _named_by(_path_field(given["arrivals"])):
             path = _resolve(arrivals.path, folder)
             log = read_log(path, arrivals.columns, first_release=first_release)
             trace = _trace(log, parts)
         notes += [*log.notes, *(f"{path.name}: {note}" for note in _trace_notes(log, trace))]
+        prefixes = _prefixes(log, trace, spec, notes)
     return Workload(
         name=spec.name,
         parts=parts,
@@ -123,8 +136,64 @@ def _complete(spec: ProfileSpec, folder: Path, first_release: bool) -> Workload:
         process=arrivals.process,
         cv=arrivals.cv,
         trace=trace,
+        prefixes=prefixes,
         notes=list(dict.fromkeys(map(one_line, notes))),
     )
+
+
+def check_slo(slo: Slo, parts: list[Part], what: str) -> None:
+    """Refuse a limit that could never be judged, since it is on the tokens of embeddings."""
+    for limit in slo.limits:
+        limited = [part for part in parts if limit.part in (None, part.name)]
+        if limit.metric != "e2e" and limited and all(part.embeds for part in limited):
+            raise InputError(
+                f"{what}: {limit} cannot be measured, since {limited[0].name} asks for "
+                "embeddings, which come in one piece. Limit e2e instead, like e2e_p95<500ms."
+            )
+
+
+def _read_content(part: Part, given: dict[str, Field], folder: Path) -> list[str]:
+    """Read the files of the part's schema, tools and images, and return notes on them."""
+    for name, parse in (("response_format", parse_response_format), ("tools", parse_tools)):
+        if isinstance(source := getattr(part, name), str):
+            with _named_by(given[name]):
+                setattr(part, name, parse(read_yaml(_resolve(source, folder), is_json=True)))
+    notes: list[str] = []
+    if part.images:
+        part.tiles = make_tiles()
+    if part.images and part.images.path:
+        with _named_by(_path_field(given["images"])):
+            part.image_files, notes = read_folder(_resolve(part.images.path, folder))
+    if part.ignore_eos and not (part.embeds or part.holds_length(calls_tool=False)):
+        notes.append(
+            f"{part.name}: ignore_eos is off, since a reply that follows a schema ends with it. "
+            "The output length is only a limit."
+        )
+    return notes
+
+
+def _prefixes(log: Log, trace: Trace, spec: ProfileSpec, notes: list[str]) -> TracePrefixes | None:
+    arrivals, part = spec.arrivals, spec.part
+    if arrivals.prefixes is False:
+        return None
+    if not log.hash_ids:
+        obstacle = "it has no hash_ids"
+    elif not (part and trace.input_tokens):
+        obstacle = "its hash_ids need its own input lengths, which the profile replaces"
+    elif part.shared_prefix or part.embeds:
+        obstacle = "its hash_ids cannot go with a shared_prefix or with embeddings"
+    else:
+        with _named_by(_path_field(spec.source.pairs()["arrivals"])):
+            prefixes, note = read_prefixes(log, arrivals.block_tokens)
+        notes.append(note)
+        return prefixes
+    problem = f"{log.path.name}: no prefixes are replayed, since {obstacle}."
+    if arrivals.prefixes or arrivals.block_tokens:
+        field = spec.source.pairs()["arrivals"]
+        raise field.error(f"{problem} Change that, or remove prefixes and block_tokens.")
+    if log.hash_ids:
+        notes.append(problem)
+    return None
 
 
 def _mixed_parts(
@@ -158,12 +227,19 @@ def _mixed_parts(
     return list(parts.values())
 
 
-def _row_reader(part: Part, dataset: DatasetSource) -> RowReader:
-    overridden = set(map(column_key, part.body))
+def _row_reader(part: Part, dataset: DatasetSource, folder: Path) -> RowReader:
+    def read_images(value: Any) -> list[Image]:
+        images = read_cell(value, folder)
+        part.image_files += [Image(image.width, image.height) for image in images]
+        return images
+
+    overridden = set(map(column_key, part.request_fields(calls_tool=False)))
     if part.system_prompt:
         overridden.add("system")
     ignored = set(map(column_key, dataset.ignore))
-    return RowReader(dataset.column, ignored, overridden, KINDS[part.endpoint].takes_conversations)
+    conversations = KINDS[part.endpoint].takes_conversations
+    column = part.images.column if part.images else None
+    return RowReader(dataset.column, ignored, overridden, conversations, column, read_images)
 
 
 def _settle_turns(part: Part) -> Iterator[str]:
@@ -198,6 +274,9 @@ def _check_dataset(part: Part, fields: dict[str, Field]) -> None:
         for row in part.rows
     ):
         raise fields["endpoint"].error("the dataset holds conversations, which need chat.")
+    if part.images and part.images.column and not part.image_files:
+        column = fields["images"].pairs()["column"]
+        raise column.error("no row of the dataset has this field. Name the one with the images.")
     if "ignore_eos" in fields and part.ignore_eos and part.mean_output_tokens is None:
         raise fields["ignore_eos"].error("replies would never end. Add output_tokens.")
 
@@ -209,7 +288,7 @@ def _trace(log: Log, parts: list[Part]) -> Trace:
         raise InputError(f"{path} needs a column such as timestamp, with two different times.")
     order = sorted(range(len(log.at_s)), key=log.at_s.__getitem__)
     trace = Trace([log.at_s[index] for index in order])
-    for name in ("input_tokens", "output_tokens"):
+    for name in ("input_tokens",) if parts[0].embeds else ("input_tokens", "output_tokens"):
         if len(parts) > 1 or not parts[0].synthetic or getattr(parts[0], name):
             continue
         lengths = getattr(log, name)
@@ -233,5 +312,5 @@ def _trace_notes(log: Log, trace: Trace) -> Iterator[str]:
     if step_s and instants >= _FEWEST_STEPS and len(trace.at_s) >= 1.5 * instants:
         yield (
             f"its times go in steps of {step_s:.3g} s, so requests are sent in bursts, which "
-            "raises TTFT. If the times were rounded, fit it with `locust-llm profile from`."
+            "raises latency. If the times were rounded, fit it with `locust-llm profile from`."
         )

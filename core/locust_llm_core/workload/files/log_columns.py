@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import msgspec
+
 from locust_llm_core.errors import InputError, did_you_mean
 from locust_llm_core.json_records import flatten
 from locust_llm_core.tables import Table, column_key
@@ -106,7 +108,9 @@ class LogColumns:
             key = self.key(name)
             if key in cells or key not in self._roles or value is None or value == "":
                 continue
-            if not isinstance(value, dict | list):
+            if key == MOONCAKE_KEY and isinstance(value, list):
+                cells[key] = name, msgspec.json.encode(value).decode()
+            elif not isinstance(value, dict | list):
                 cells[key] = name, str(value)
             elif self._roles[key] in ("error", "other"):
                 cells[key] = name, "given" if value else ""

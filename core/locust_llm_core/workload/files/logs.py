@@ -2,18 +2,24 @@
 
 import re
 import statistics
+import zlib
+from array import array
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from locust_llm_core.errors import InputError
 from locust_llm_core.tables import MISSING, Table, is_number
 from locust_llm_core.text import counted
+from locust_llm_core.workload.content.prefixes import BAILIAN_BLOCK, MOONCAKE_BLOCK
 from locust_llm_core.workload.distributions import MOST_TOKENS
 from locust_llm_core.workload.files.data_file import DataFile
 from locust_llm_core.workload.files.log_columns import LogColumns, wraps_measures
 from locust_llm_core.workload.files.time_units import (
+    BAILIAN_KEY,
     MOONCAKE_KEY,
     TimeUnit,
     time_unit,
@@ -47,6 +53,8 @@ class Log:
     cells: int  # above 1 for a sweep's requests.csv, whose times mix several loads
     unit_is_doubtful: bool
     notes: list[str]
+    hash_ids: list[bytes]  # packed
+    usual_block_tokens: int  # that an id stands for, in a trace of this format
 
 
 def read_log(
@@ -104,6 +112,23 @@ def _records_table(
     return table
 
 
+def _packed_ids(text: str) -> bytes:
+    """Return the ids in a list, however a table wrote it. A long hash is made a number."""
+    try:
+        return array("q", msgspec.json.decode(text, type=list[int])).tobytes()
+    except (msgspec.DecodeError, OverflowError, UnicodeError):
+        words = re.findall(r"[^\s,;|'\"\[\]()]+", text)
+    if not all(re.fullmatch(r"-?\d+|(0x)?[\da-fA-F]{4,}", word) for word in words):
+        return b""
+    numbers = (
+        int(word)
+        if re.fullmatch(r"-?\d{1,18}", word)
+        else zlib.crc32(word.encode()) << 31 ^ zlib.crc32(word[::-1].encode())
+        for word in words
+    )
+    return array("q", numbers).tobytes()
+
+
 class _LogReader:
     """Reads a column at a time, and drops the rows that one spoils."""
 
@@ -123,6 +148,7 @@ class _LogReader:
             if any(outputs):
                 failed = [bad or not tokens for bad, tokens in zip(failed, outputs, strict=True)]
         times, unit = self._times(say_column)
+        hash_ids = self._hash_ids()
         kept = [row for row in range(len(table.rows)) if row not in self._bad]
         file.settle(len(kept))
         if unit.note:
@@ -145,7 +171,21 @@ class _LogReader:
             cells=1 if cell is None else len(set(table.texts(cell))),
             unit_is_doubtful=unit.doubtful,
             notes=file.notes,
+            hash_ids=[hash_ids[row] for row in kept] if any(hash_ids) else [],
+            usual_block_tokens=MOONCAKE_BLOCK
+            if self._column(BAILIAN_KEY) is None
+            else BAILIAN_BLOCK,
         )
+
+    def _hash_ids(self) -> list[bytes]:
+        if self._first_release or (column := self._column(MOONCAKE_KEY)) is None:
+            return []
+        packed = []
+        for row, text in enumerate(self._table.texts(column)):
+            packed.append(ids := _packed_ids(text))
+            if not ids and text.strip("[] ").lower() not in MISSING:
+                self._spoil(row, column, f"{text!r:.60} is not a list of ids, like [7, 8, 21].")
+        return packed
 
     def _column(self, key: str) -> int | None:
         keys = list(map(self._columns.key, self._table.header))

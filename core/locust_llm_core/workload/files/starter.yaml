@@ -20,6 +20,21 @@ output_tokens: 150
 # followup_tokens: 50
 # think_time: {min: 2s, max: 10s}
 
+# Longer prompts can get shorter replies, or longer ones. `profile from` fits this table:
+# length_tie: [[1, 9], [9, 1]]
+
+# Images, and a model or adapter of its own:
+# images: {count: 1, width: 896, height: 896}
+# model: my-adapter
+
+# An agent. For a schema or embeddings, see `locust-llm profile show structured` or `embeddings`.
+# tools: [{name: search}]
+# tool_choice: required
+# tool_calls: 3
+# tool_call_tokens: 100
+# tool_time: 500ms
+# tool_result_tokens: 200
+
 # How requests arrive under --rate (constant, poisson, gamma, all_at_once or trace):
 # arrivals: {process: gamma, cv: 2}
 

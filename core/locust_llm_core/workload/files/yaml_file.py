@@ -1,7 +1,7 @@
 """Reads a profile's YAML into plain values that remember their lines. No tag builds an object.
 
 Scalars stay text, for each field to read in its own way: YAML's own rules would turn `0400` into
-256 and `no` into false. Only extra_body, which is sent as JSON, has its types inferred.
+256 and `no` into false. Only the fields that are sent as JSON have their types inferred.
 """
 
 import re
@@ -19,14 +19,18 @@ MOST_LEVELS = 32
 MOST_VALUES = 20_000  # with aliases expanded
 MOST_CHARACTERS = 10_000_000
 
+_JSON_FIELDS = frozenset(("extra_body", "response_format", "tools"))
 _NULLS = ("", "~", "null", "Null", "NULL")
 _JSON_NUMBER = re.compile(r"[-+]?(?=\.?\d)(0|[1-9][\d_]{0,40})?(\.\d*)?([eE][-+]?\d+)?", re.ASCII)
 _Pair = tuple[yaml.Node, yaml.Node]
 
 
-def read_yaml(path: Path) -> Field:
+def read_yaml(path: Path, *, is_json: bool = False) -> Field:
+    """Read a profile, or with `is_json` a file whose whole content is to be sent as JSON."""
     text = read_text(path, LIMIT_BYTES)
-    reader = _Reader(path)
+    if is_json and text.lstrip().startswith(("{", "[")):
+        text = text.replace("\t", " ")  # which JSON allows, and YAML does not
+    reader = _Reader(path, is_json)
     try:
         reader.check_events(text)
         roots = [root for root in yaml.compose_all(text, yaml.BaseLoader) if root.value]
@@ -39,6 +43,8 @@ def read_yaml(path: Path) -> Field:
         raise
     except (ValueError, OverflowError):
         raise InputError(f"{path}: a \\U escape names no character. Correct it.") from None
+    if not roots and is_json:
+        raise InputError(f"{path} is empty. Name another file.")
     if not roots:
         raise InputError(f"{path} is empty. `locust-llm profile new NAME` writes a starter.")
     if len(roots) > 1:
@@ -66,8 +72,8 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> InputEr
 
 
 class _Reader:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, is_json: bool) -> None:
+        self._path, self._is_json = path, is_json
         self._lines: dict[FieldPath, int] = {}
         self._values = self._characters = 0
 
@@ -107,7 +113,8 @@ class _Reader:
         self._check_limits(node, len(field) + merges, self._values)
         if isinstance(node, yaml.ScalarNode):
             self._characters += len(node.value)
-            return node.value if node.style else _plain_scalar(node.value, "extra_body" in field)
+            is_json = self._is_json or not _JSON_FIELDS.isdisjoint(field)
+            return node.value if node.style else _plain_scalar(node.value, is_json)
         if isinstance(node, yaml.SequenceNode):
             items = {(*field, str(number)): item for number, item in enumerate(node.value, 1)}
             self._lines |= {place: item.start_mark.line + 1 for place, item in items.items()}

@@ -13,6 +13,7 @@ class RequestKind(ABC):
     path: ClassVar[str]  # below the API's base, which is usually /v1
     prompt_field: ClassVar[str]  # the field of the body that holds the input
     takes_conversations: ClassVar[bool] = False
+    generates: ClassVar[bool] = True  # its reply is a stream of tokens
     # The fields that a server may reject, each with the cost of doing without it.
     optional_fields: ClassVar[Mapping[str, str]] = {}
 

@@ -7,6 +7,7 @@ kept is bounded, whatever the server sends.
 import math
 from collections import Counter
 from operator import sub
+from typing import Any
 
 from msgspec import UNSET
 
@@ -22,6 +23,7 @@ from locust_llm.client.reply.frames import (
     decode_frame,
     message_in,
 )
+from locust_llm.client.reply.tool_calls import ToolCalls
 from locust_llm_core.runfolder.histogram import count_gaps
 from locust_llm_core.runfolder.measurement import Status
 
@@ -36,6 +38,9 @@ _TOO_LARGE = f"a frame or a reply's text passed the limit of {EVENT_LIMIT_BYTES 
 
 
 class ReplyDecoder:
+    inputs = 0  # of a request for embeddings, which has a decoder of its own
+    _calls: ToolCalls | None = None
+
     def __init__(self, keep_text: bool = False) -> None:
         self.http_status: int | None = None
         self.over = False  # the server has said all that matters, or has failed
@@ -67,6 +72,15 @@ class ReplyDecoder:
     @property
     def text(self) -> str:
         return self._text.decode() if self._text else ""
+
+    @property
+    def tool_calls(self) -> list[dict[str, Any]]:
+        return self._calls.whole() if self._calls else []
+
+    @property
+    def said(self) -> str | dict[str, Any]:
+        """Return the text, or the whole message if it calls tools."""
+        return {"content": self.text, "tool_calls": self.tool_calls} if self._calls else self.text
 
     @property
     def compressed(self) -> bool:
@@ -258,6 +272,9 @@ class ReplyDecoder:
             self._take_token(answer + reasoning + (delta.refusal or ""), at)
             if calls_tool:
                 self.shown.tool_frames += 1
+                self._take_calls(
+                    delta.tool_calls or [{"index": 0, "function": delta.function_call}]
+                )
             elif reasoning:
                 self.shown.reasoning_frames += 1
                 self._reasoning = self.frames > self.shown.first_frames
@@ -291,6 +308,13 @@ class ReplyDecoder:
         if self._text is not None:
             self._text += answer.encode()
             if len(self._text) > EVENT_LIMIT_BYTES:
+                self.fail("stream_error", _TOO_LARGE)
+
+    def _take_calls(self, pieces: list[Any]) -> None:
+        if self._text is not None:
+            self._calls = self._calls or ToolCalls()
+            self._calls.take(pieces)
+            if self._calls.size > EVENT_LIMIT_BYTES:
                 self.fail("stream_error", _TOO_LARGE)
 
     def _take_blank(self, at: float) -> None:

@@ -80,7 +80,7 @@ def answer_and_reasoning(content: Content) -> tuple[str, str]:
     return text, inner
 
 
-def message_in(body: bytes) -> str:
+def message_in(body: bytes | bytearray) -> str:
     """Return what an error says, be it JSON in one of the usual shapes, HTML or plain text."""
     text = body[:65536].decode("utf-8", "replace")
     try:

@@ -1,0 +1,1 @@
+"""What a request may hold besides plain text: images, schemas, tools and a trace's prefixes."""
