@@ -16,10 +16,10 @@ from locust_llm_core.model.queue_server import QueueServer, QueueTraits
 from locust_llm_core.model.replay import Replay
 from locust_llm_core.model.scheduler import Limits
 from locust_llm_core.model.transformer import find_model
-from locust_llm_core.workload.arrivals import arrivals
 from locust_llm_core.workload.conversations import Conversations
 from locust_llm_core.workload.files.loading import load_workload
-from locust_llm_core.workload.pacing import Ramp
+from locust_llm_core.workload.timing.arrivals import arrivals
+from locust_llm_core.workload.timing.pacing import Ramp
 
 FIXED = "input_tokens: 500\noutput_tokens: 100\n"
 VARIED = """input_tokens: {distribution: lognormal, median: 400, p95: 1200, max: 3000}

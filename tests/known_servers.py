@@ -14,10 +14,10 @@ from locust_llm_core.model.batching_server import BatchingServer
 from locust_llm_core.model.queue_server import QueueServer, QueueTraits
 from locust_llm_core.model.replay import Replay
 from locust_llm_core.model.scheduler import Limits
-from locust_llm_core.workload.arrivals import Arrival
 from locust_llm_core.workload.conversations import Conversations
 from locust_llm_core.workload.files.loading import load_workload
-from locust_llm_core.workload.pacing import Ramp
+from locust_llm_core.workload.timing.arrivals import Arrival
+from locust_llm_core.workload.timing.pacing import Ramp
 
 FAMILIES = ("slots", "smooth", "batching", "shedding", "heavy tails", "think time")
 INPUT_TOKENS, OUTPUT_TOKENS = 200, 20

@@ -19,10 +19,10 @@ from locust_llm_core.model.replay import Replay
 from locust_llm_core.runfolder.keys import Users
 from locust_llm_core.runfolder.reader import read_run
 from locust_llm_core.runfolder.records import RunInfo, ServerRecord, read_run_info
-from locust_llm_core.workload.arrivals import arrivals
 from locust_llm_core.workload.conversations import Conversations
-from locust_llm_core.workload.pacing import Ramp
-from locust_llm_core.workload.steady_start import first_requests
+from locust_llm_core.workload.timing.arrivals import arrivals
+from locust_llm_core.workload.timing.pacing import Ramp
+from locust_llm_core.workload.timing.steady_start import first_requests
 from locust_llm_reports.advice.results import analyze
 from locust_llm_reports.options import AdviceOptions
 from locust_llm_reports.sources.run_folder import summarize_run

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.workload.files import data_file, logs
+from locust_llm_core.workload.files import data_file
 from locust_llm_core.workload.files.fitting import fit_profile
 from locust_llm_core.workload.files.loading import load_workload
-from locust_llm_core.workload.files.logs import read_log
+from locust_llm_core.workload.files.logs import reading
+from locust_llm_core.workload.files.logs.reading import read_log
 from locust_llm_core.workload.profile import Profile
 
 
@@ -264,7 +265,7 @@ def test_a_trace_can_name_its_columns_and_their_unit(saved):
 
 def test_of_a_large_log_only_the_start_is_read(saved, monkeypatch):
     monkeypatch.setattr(data_file, "WHOLE_BYTES", 100)
-    monkeypatch.setattr(logs, "START_ROWS", 3)
+    monkeypatch.setattr(reading, "START_ROWS", 3)
     log = read_log(saved(*(json.dumps({"time_s": second}) for second in range(20))))
     assert (log.at_s, "only its first 3 rows" in log.notes[0]) == ([0, 1, 2], True)
 

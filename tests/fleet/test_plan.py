@@ -8,7 +8,7 @@ import yaml
 from processes import ROOT, locust_llm
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.workload.traffic import DAY_S, Traffic
+from locust_llm_core.workload.timing.traffic import DAY_S, Traffic
 from locust_llm_reports.advice.fleet.options import FleetOptions
 from locust_llm_reports.advice.fleet.plan import make_plan
 from locust_llm_reports.advice.fleet.trial import Demand

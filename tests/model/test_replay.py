@@ -8,10 +8,10 @@ from virtual import VirtualRun, slots
 from locust_llm_core.model.batching_server import BatchingServer
 from locust_llm_core.model.replay import Replay
 from locust_llm_core.model.scheduler import Limits, Scheduler
-from locust_llm_core.workload.arrivals import arrivals
 from locust_llm_core.workload.conversations import Conversations
 from locust_llm_core.workload.files.loading import load_workload
-from locust_llm_core.workload.pacing import Ramp
+from locust_llm_core.workload.timing.arrivals import arrivals
+from locust_llm_core.workload.timing.pacing import Ramp
 from locust_llm_reports import load_run
 
 

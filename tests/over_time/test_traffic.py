@@ -10,7 +10,7 @@ from virtual import VirtualRun, slots
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.runfolder.records import read_run_info, write_run_info
-from locust_llm_core.workload.following import following
+from locust_llm_core.workload.timing.following import following
 from locust_llm_reports.report import ReportOptions, write_report
 
 pytestmark = pytest.mark.usefixtures("undrawn")

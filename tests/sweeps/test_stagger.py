@@ -1,4 +1,4 @@
-from locust_llm_core.workload.pacing import Pilot, Ramp
+from locust_llm_core.workload.timing.pacing import Pilot, Ramp
 
 
 def starts(users, pilot_at, shift=0.0):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from locust_llm_core.workload.arrivals import Arrival, arrivals
+from locust_llm_core.workload.timing.arrivals import Arrival, arrivals
 from locust_llm_core.workload.workload import Trace, Workload
 
 TRACE = Trace([0.0, 1.0, 1.0, 6.0], [100, 200, None, 400], [])

@@ -15,15 +15,15 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import stats
 
-from locust_llm_core.workload.arrivals import arrivals
 from locust_llm_core.workload.content.prefixes import trace_prefixes
 from locust_llm_core.workload.content.tiles import make_tiles
 from locust_llm_core.workload.files.fitting import fit_profile
 from locust_llm_core.workload.files.loading import builtin_names, load_workload
-from locust_llm_core.workload.files.logs import read_log
+from locust_llm_core.workload.files.logs.reading import read_log
 from locust_llm_core.workload.generator import RequestGenerator
 from locust_llm_core.workload.profile import Profile
 from locust_llm_core.workload.prompts import CANDIDATE_WORDS, Calibration
+from locust_llm_core.workload.timing.arrivals import arrivals
 from locust_llm_core.workload.workload import Workload
 
 OVERHEAD = 5  # with the lead word

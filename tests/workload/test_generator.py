@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from locust_llm_core.errors import InputError
-from locust_llm_core.workload.arrivals import Arrival
 from locust_llm_core.workload.files.loading import load_workload
 from locust_llm_core.workload.generator import RequestGenerator
 from locust_llm_core.workload.profile import Profile
 from locust_llm_core.workload.prompts import CANDIDATE_WORDS, Calibration, Filler, check_fits
+from locust_llm_core.workload.timing.arrivals import Arrival
 
 OVERHEAD = 11  # a template of 10 tokens, and the lead word
 FILLER = Filler(CANDIDATE_WORDS, "run")

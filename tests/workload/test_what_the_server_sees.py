@@ -11,8 +11,8 @@ import pytest
 import scripted
 from processes import locust_llm, read_csv, read_json
 
-from locust_llm_core.workload.arrivals import arrivals
 from locust_llm_core.workload.files.loading import load_workload
+from locust_llm_core.workload.timing.arrivals import arrivals
 
 SHORT = {"input_tokens": 40, "output_tokens": 1}
 CLOSED = {

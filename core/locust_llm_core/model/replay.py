@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from locust_llm_core.model.prefix_cache import BLOCK_TOKENS
 from locust_llm_core.model.server import Job, ModelServer
 from locust_llm_core.runfolder.measurement import Measurement
-from locust_llm_core.workload.arrivals import Arrival
 from locust_llm_core.workload.conversations import Conversation, Turn
-from locust_llm_core.workload.pacing import Pilot, Ramp, back_off_s
+from locust_llm_core.workload.timing.arrivals import Arrival
+from locust_llm_core.workload.timing.pacing import Pilot, Ramp, back_off_s
 from locust_llm_core.workload.workload import TURN_TEMPLATE_TOKENS
 
 Draw = Callable[[Arrival | None], Conversation]

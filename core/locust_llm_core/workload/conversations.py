@@ -7,11 +7,11 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from locust_llm_core.workload.arrivals import Arrival
 from locust_llm_core.workload.content.images import Image
 from locust_llm_core.workload.content.length_tie import output_share
 from locust_llm_core.workload.distributions import Distribution, shares
 from locust_llm_core.workload.prompts import SHORTEST_OPENING_WORDS
+from locust_llm_core.workload.timing.arrivals import Arrival
 from locust_llm_core.workload.workload import DatasetRow, Message, Part, Workload
 
 

@@ -4,7 +4,6 @@ import itertools
 import zlib
 from collections.abc import Generator
 
-from locust_llm_core.workload.arrivals import Arrival
 from locust_llm_core.workload.content.images import image_part
 from locust_llm_core.workload.content.tool_turns import call_and_results
 from locust_llm_core.workload.conversations import Conversation, Conversations
@@ -16,6 +15,7 @@ from locust_llm_core.workload.prompts import (
     user_message,
 )
 from locust_llm_core.workload.request import Request
+from locust_llm_core.workload.timing.arrivals import Arrival
 from locust_llm_core.workload.workload import (
     CALL_TEMPLATE_TOKENS,
     TURN_TEMPLATE_TOKENS,

@@ -5,13 +5,13 @@ import math
 from collections import Counter
 from typing import Any
 
-from locust_llm_core.workload.arrivals import arrivals
 from locust_llm_core.workload.content.images import size_name
 from locust_llm_core.workload.distributions import Distribution, bin_name, observed
 from locust_llm_core.workload.generator import RequestGenerator
 from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.prompts import CANDIDATE_WORDS, Calibration, check_fits
 from locust_llm_core.workload.request import Request
+from locust_llm_core.workload.timing.arrivals import arrivals
 from locust_llm_core.workload.workload import DatasetRow, Part, Workload
 
 _BARS = 10

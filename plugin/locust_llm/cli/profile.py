@@ -17,7 +17,7 @@ from locust_llm_core.workload.files.loading import (
     find_profile,
     load_workload,
 )
-from locust_llm_core.workload.files.logs import read_log
+from locust_llm_core.workload.files.logs.reading import read_log
 from locust_llm_core.workload.files.yaml_file import LIMIT_BYTES
 from locust_llm_core.workload.preview import preview
 from locust_llm_core.workload.profile import parse_name, profile_schema

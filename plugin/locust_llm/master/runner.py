@@ -23,7 +23,7 @@ from locust_llm.worker.protocol import SetWorkload, StartCell, WorkerReport
 from locust_llm_core.errors import RunError
 from locust_llm_core.runfolder.keys import Load, Users
 from locust_llm_core.runfolder.records import CellRecord
-from locust_llm_core.workload.steady_start import is_uniform
+from locust_llm_core.workload.timing.steady_start import is_uniform
 from locust_llm_core.workload.workload import Part
 
 

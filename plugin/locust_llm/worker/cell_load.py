@@ -16,11 +16,11 @@ from locust_llm.worker.protocol import SetWorkload, StartCell
 from locust_llm.worker.stagger import Stagger
 from locust_llm_core.runfolder.keys import Users
 from locust_llm_core.runfolder.measurement import Measurement
-from locust_llm_core.workload.arrivals import Arrival, arrivals
 from locust_llm_core.workload.generator import RequestGenerator, Said
-from locust_llm_core.workload.pacing import back_off_s
 from locust_llm_core.workload.request import Request
-from locust_llm_core.workload.steady_start import first_requests
+from locust_llm_core.workload.timing.arrivals import Arrival, arrivals
+from locust_llm_core.workload.timing.pacing import back_off_s
+from locust_llm_core.workload.timing.steady_start import first_requests
 
 _CHANCE = random.SystemRandom()  # a seeded one would repeat across forked workers
 

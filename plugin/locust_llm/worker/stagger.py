@@ -7,7 +7,7 @@ from gevent.lock import Semaphore
 
 from locust_llm.client import clock
 from locust_llm.client.exchange import Exchange
-from locust_llm_core.workload.pacing import Pilot, Ramp
+from locust_llm_core.workload.timing.pacing import Pilot, Ramp
 
 _SHORTEST_WAIT_S, _LONGEST_WAIT_S = 0.005, 0.05
 

@@ -17,9 +17,9 @@ from locust_llm_core.model.buckets import padded, token_buckets
 from locust_llm_core.model.replay import Replay
 from locust_llm_core.model.scheduler import Limits, Step
 from locust_llm_core.model.step_times import StepModel
-from locust_llm_core.workload.arrivals import Arrival
 from locust_llm_core.workload.conversations import Conversation, Turn
-from locust_llm_core.workload.pacing import Ramp
+from locust_llm_core.workload.timing.arrivals import Arrival
+from locust_llm_core.workload.timing.pacing import Ramp
 from locust_llm_core.workload.workload import Part
 
 _ROUNDS = 3  # of requests for each user, after one of warm-up

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from locust_llm_core.workload.traffic import Traffic
+from locust_llm_core.workload.timing.traffic import Traffic
 from locust_llm_reports.advice.autoscaling.autoscaler import STEP_S
 from locust_llm_reports.advice.fleet.options import FleetOptions
 from locust_llm_reports.advice.fleet.plan import Plan

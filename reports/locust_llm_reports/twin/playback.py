@@ -19,10 +19,10 @@ from locust_llm_core.runfolder.keys import FINITE_LOADS, CellKey, Load, Users, c
 from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.runfolder.records import CellRecord
 from locust_llm_core.runfolder.server_samples import ServerSample
-from locust_llm_core.workload.arrivals import Arrival, arrivals
 from locust_llm_core.workload.conversations import Conversation, Conversations
-from locust_llm_core.workload.pacing import Ramp
-from locust_llm_core.workload.steady_start import first_requests
+from locust_llm_core.workload.timing.arrivals import Arrival, arrivals
+from locust_llm_core.workload.timing.pacing import Ramp
+from locust_llm_core.workload.timing.steady_start import first_requests
 from locust_llm_core.workload.workload import Workload
 from locust_llm_reports.cells.figures import add_figures
 from locust_llm_reports.cells.rows import Rows

@@ -11,7 +11,7 @@ from locust_llm_core.flags import flag
 from locust_llm_core.model.twin import TWIN_FILE, Twin
 from locust_llm_core.runfolder.keys import Axis, Load, Users, describe_load, load_on
 from locust_llm_core.slo import Slo, parse_slo
-from locust_llm_core.workload.steady_start import is_uniform
+from locust_llm_core.workload.timing.steady_start import is_uniform
 from locust_llm_core.workload.workload import Workload
 from locust_llm_reports.advice.results import CurveResult, analyze
 from locust_llm_reports.cells.summary import CellSummary

@@ -12,9 +12,9 @@ from locust_llm_core.errors import InputError
 from locust_llm_core.text import one_line
 from locust_llm_core.workload.content.length_tie import fit_tie
 from locust_llm_core.workload.distributions import bin_name
-from locust_llm_core.workload.files.logs import Log, SayColumn
-from locust_llm_core.workload.files.times import rounding_s
-from locust_llm_core.workload.files.trace_prefixes import read_prefixes
+from locust_llm_core.workload.files.logs.hash_ids import read_prefixes
+from locust_llm_core.workload.files.logs.reading import Log, SayColumn
+from locust_llm_core.workload.files.logs.times import rounding_s
 from locust_llm_core.workload.profile import LARGEST_CV
 
 # Bins end at these shares, closely around the median and p95 so that both are kept.

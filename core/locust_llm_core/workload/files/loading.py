@@ -21,10 +21,10 @@ from locust_llm_core.workload.files.dataset_rows import RowReader
 from locust_llm_core.workload.files.datasets import read_dataset
 from locust_llm_core.workload.files.first_release import read_first_dataset
 from locust_llm_core.workload.files.image_files import read_cell, read_folder
-from locust_llm_core.workload.files.logs import Log, read_log
+from locust_llm_core.workload.files.logs.hash_ids import read_prefixes
+from locust_llm_core.workload.files.logs.reading import Log, read_log
+from locust_llm_core.workload.files.logs.times import rounding_s
 from locust_llm_core.workload.files.messages import UNRECORDED_REPLY
-from locust_llm_core.workload.files.times import rounding_s
-from locust_llm_core.workload.files.trace_prefixes import read_prefixes
 from locust_llm_core.workload.files.yaml_file import read_yaml
 from locust_llm_core.workload.kinds import KINDS
 from locust_llm_core.workload.profile import Profile, ProfileSpec, parse_profile, spec_of

@@ -14,11 +14,11 @@ from locust_llm_core.tables import MISSING, Table, column_key, is_number
 from locust_llm_core.text import counted
 from locust_llm_core.units import parse_seconds
 from locust_llm_core.workload.files.data_file import DataFile
-from locust_llm_core.workload.files.log_columns import LogColumns, wraps_measures
-from locust_llm_core.workload.files.logs import read_log
-from locust_llm_core.workload.files.time_units import SPREADSHEET_DAYS, unix_unit_s
-from locust_llm_core.workload.files.times import DATE_FIX, holds_dates, read_dates, rounding_s
-from locust_llm_core.workload.traffic import DAY_S, Traffic
+from locust_llm_core.workload.files.logs.columns import LogColumns, wraps_measures
+from locust_llm_core.workload.files.logs.reading import read_log
+from locust_llm_core.workload.files.logs.time_units import SPREADSHEET_DAYS, unix_unit_s
+from locust_llm_core.workload.files.logs.times import DATE_FIX, holds_dates, read_dates, rounding_s
+from locust_llm_core.workload.timing.traffic import DAY_S, Traffic
 
 MOST_DAYS = 31
 MOST_POINTS = 200_000

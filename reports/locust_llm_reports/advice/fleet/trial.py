@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from locust_llm_core.workload.traffic import DAY_S, Traffic
+from locust_llm_core.workload.timing.traffic import DAY_S, Traffic
 from locust_llm_reports.advice.autoscaling.autoscaler import STEP_S
 from locust_llm_reports.advice.fleet.options import FleetOptions
 from locust_llm_reports.advice.fleet.replay import Course, Fleet

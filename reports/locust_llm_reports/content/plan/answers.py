@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from locust_llm_core.flags import flag
-from locust_llm_core.workload.traffic import Traffic
+from locust_llm_core.workload.timing.traffic import Traffic
 from locust_llm_reports.advice.fleet.options import FleetOptions
 from locust_llm_reports.advice.fleet.plan import Plan, Sizing, best_plan
 from locust_llm_reports.advice.fleet.trial import Spike, Trial

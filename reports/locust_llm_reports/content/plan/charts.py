@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from locust_llm_core.workload.traffic import Traffic
+from locust_llm_core.workload.timing.traffic import Traffic
 from locust_llm_reports.advice.autoscaling.autoscaler import STEP_S
 from locust_llm_reports.advice.fleet.plan import Plan, Sizing
 from locust_llm_reports.content import wording as say

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from locust_llm_core.flags import flag
-from locust_llm_core.workload.traffic import DAY_S, Traffic
+from locust_llm_core.workload.timing.traffic import DAY_S, Traffic
 from locust_llm_reports.advice.fleet.options import FleetOptions
 from locust_llm_reports.advice.fleet.plan import Plan
 from locust_llm_reports.content import wording as say

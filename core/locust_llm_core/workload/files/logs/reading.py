@@ -1,4 +1,4 @@
-"""Logs of real requests: what a trace replays and a profile is fitted to."""
+"""Reads a log of real requests: their times, lengths and hash_ids."""
 
 import re
 import statistics
@@ -17,8 +17,8 @@ from locust_llm_core.text import counted
 from locust_llm_core.workload.content.prefixes import BAILIAN_BLOCK, MOONCAKE_BLOCK
 from locust_llm_core.workload.distributions import MOST_TOKENS
 from locust_llm_core.workload.files.data_file import DataFile
-from locust_llm_core.workload.files.log_columns import LogColumns, wraps_measures
-from locust_llm_core.workload.files.time_units import (
+from locust_llm_core.workload.files.logs.columns import LogColumns, wraps_measures
+from locust_llm_core.workload.files.logs.time_units import (
     BAILIAN_KEY,
     MOONCAKE_KEY,
     TimeUnit,
@@ -26,7 +26,7 @@ from locust_llm_core.workload.files.time_units import (
     unix_reach,
     unix_unit_s,
 )
-from locust_llm_core.workload.files.times import DATE_FIX, holds_dates, read_dates
+from locust_llm_core.workload.files.logs.times import DATE_FIX, holds_dates, read_dates
 
 START_ROWS = 1_000_000  # what is taken of a large file of records
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from locust_llm_core.workload.following import following
+from locust_llm_core.workload.timing.following import following
 from locust_llm_core.workload.workload import Workload
 
 _MOST_IN_A_PERIOD = 40_000  # chance moves a count this large by half a percent

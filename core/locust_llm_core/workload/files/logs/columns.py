@@ -12,7 +12,7 @@ import msgspec
 from locust_llm_core.errors import InputError, did_you_mean
 from locust_llm_core.json_records import flatten
 from locust_llm_core.tables import Table, column_key
-from locust_llm_core.workload.files.time_units import BAILIAN_KEY, MOONCAKE_KEY, UNITS_S
+from locust_llm_core.workload.files.logs.time_units import BAILIAN_KEY, MOONCAKE_KEY, UNITS_S
 
 _TIMES = (
     *("sent_at", "arrival_time", "arrived_at", "start_time", "started_at", "timestamp"),

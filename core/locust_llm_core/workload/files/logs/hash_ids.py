@@ -8,7 +8,7 @@ from locust_llm_core.workload.content.prefixes import (
     fitting_block,
     trace_prefixes,
 )
-from locust_llm_core.workload.files.logs import Log
+from locust_llm_core.workload.files.logs.reading import Log
 
 
 def read_prefixes(log: Log, block_tokens: int | None = None) -> tuple[TracePrefixes, str]:

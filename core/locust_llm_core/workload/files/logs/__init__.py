@@ -1,0 +1,1 @@
+"""Logs of real requests, which a trace replays and a profile is fitted to."""
