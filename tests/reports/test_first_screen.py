@@ -50,6 +50,14 @@ def test_the_table_names_the_flags_that_it_lacks(models, tmp_path):
     assert "give --target-rate and --price-per-hour" in table.note
 
 
+def test_the_table_says_why_it_has_no_replicas(tmp_path):
+    (file := tmp_path / "sweep.csv").write_text("users,total_tokens_per_s\n1,100\n4,380\n16,390\n")
+    report = report_on(file, out=tmp_path / "out", target_rate="30")
+    assert "Replicas" not in columns(report)
+    note = report.document.first_screen.table.note
+    assert "To count replicas, give --input-tokens" in note and "Replicas carry" not in note
+
+
 @pytest.mark.parametrize(("order", "first_points"), [(1, [1, 0.25]), (-1, [4, 1])])
 def test_the_faster_model_is_drawn_on_top_whichever_comes_first(
     models, tmp_path, order, first_points

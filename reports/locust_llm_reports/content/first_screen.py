@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from locust_llm_core.flags import flag
+from locust_llm_reports.advice.fleet.trial import HOURS_A_MONTH
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.cells.warnings import CellWarning
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Column, Doubt, ReportTable
+from locust_llm_reports.content.replicas import why_no_replicas
 from locust_llm_reports.content.tables import NOTHING, filled
 
-HOURS_A_MONTH = 730
 _UNIT_COSTS = {
     "cost_per_million_tokens": "Per 1M tokens",
     "cost_per_million_output_tokens": "Per 1M output tokens",
@@ -103,8 +104,11 @@ def _table_notes(results: Sequence[CurveResult]) -> Iterator[str]:
         yield '"About" marks a load, and its figures, estimated between two measured levels.'
     if any(r.replicas_needed and r.sizing and r.sizing.basis != "measured" for r in results):
         yield "Replicas are an estimate."
-    for options in (result.source.options for result in results if result.planned):
-        if options.target_rate:
+    for result in (result for result in results if result.planned):
+        options = result.source.options
+        if options.target_rate and not result.replicas_needed:
+            yield why_no_replicas(result)
+        elif options.target_rate:
             yield (
                 f"Replicas carry {say.exact(options.target_rate)} requests/s with "
                 f"{say.exact(options.headroom * 100)}% headroom."

@@ -26,17 +26,21 @@ def replicas_and_cost(result: CurveResult) -> Iterator[str]:
         yield f"At {price} a replica-hour, it costs {prices} when fully used at {where}."
 
 
+def why_no_replicas(result: CurveResult) -> str:
+    """Return why a curve that has a safe level has no count of replicas."""
+    if result.sizing is None:
+        lengths = f"{flag('input_tokens')} and {flag('output_tokens')}"
+        return f"To count replicas, give {lengths}: requests/s are unknown."
+    return (
+        "No replicas are quoted: in a replay, requests that arrive at random break the SLO "
+        f"at every rate. To check that, {how_to_measure(result, 'rate', 'auto')}"
+    )
+
+
 def _replicas(result: CurveResult, cell: CellSummary, target: float, where: str) -> Iterator[str]:
     options, sizing, needed = result.source.options, result.sizing, result.replicas_needed
-    if sizing is None:
-        lengths = f"{flag('input_tokens')} and {flag('output_tokens')}"
-        yield f"To count replicas, give {lengths}: requests/s are unknown."
-        return
-    if not needed:
-        yield (
-            "No replicas are quoted: in a replay, requests that arrive at random break the SLO "
-            f"at every rate. To check that, {how_to_measure(result, 'rate', 'auto')}"
-        )
+    if not (sizing and needed):
+        yield why_no_replicas(result)
         return
     cost, each = cell.figures.get("cost_per_hour"), say.number(sizing.per_replica)
     count = say.counted(needed, "replica")
