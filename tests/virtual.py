@@ -167,6 +167,9 @@ class DirectAnalysis:
 class VirtualRun:
     """Plays `locust-llm run` with these options, named as in run.json, into `folder`."""
 
+    sweep = Sweep
+    plan_curves = staticmethod(plan_curves)
+
     def __init__(self, folder, server, *, resume=False, at_each_step=None, **typed):
         given = {name: str(value) for name, value in typed.items()} | {"out": str(folder)}
         earlier = read_run_info(folder) if resume else None
@@ -178,7 +181,9 @@ class VirtualRun:
                 {"host": TARGET.host, "profile": "generation"} | given
             )
         users = [UserClass("User")]
-        curves = resumed_curves(options, users, earlier) if earlier else plan_curves(options, users)
+        curves = (
+            resumed_curves(options, users, earlier) if earlier else self.plan_curves(options, users)
+        )
         info = RunInfo(
             label=options.label or TARGET.model,
             seed=options.seed,
@@ -191,7 +196,7 @@ class VirtualRun:
         setups = {c: SetWorkload([TARGET], c.workloads, {}, options.seed, "key") for c in curves}
         self.folder, self.info, self.said, began_at = folder, recorder.info, [], workers.now()
         links = workers, DirectAnalysis(), workers, self.said.append
-        Sweep(CellRunner(setups, options.max_in_flight, recorder, *links), options).run()
+        self.sweep(CellRunner(setups, options.max_in_flight, recorder, *links), options).run()
         self.seconds, recorder.info.state = workers.now() - began_at, "finished"
         recorder.close()
 

@@ -169,3 +169,28 @@ def test_a_taken_port_or_a_missing_program_is_refused(tmp_path):
             launch(command, tmp_path / "log").__enter__()
     with pytest.raises(InputError, match="not a program"):
         launch("no-such-program serve", tmp_path / "log").__enter__()
+
+
+def test_several_variations_make_a_grid():
+    grid = variants("serve --max-num-seqs {SEQS}", "SEQS=8,16\nGAP=0,128")
+    assert [(each.argv[-1], each.env["GAP"]) for each in grid] == [
+        ("8", "0"),
+        ("8", "128"),
+        ("16", "0"),
+        ("16", "128"),
+    ]
+    assert grid[1].name == "SEQS=8 GAP=128" and grid[1].command == "GAP=128 serve --max-num-seqs 8"
+
+
+@pytest.mark.parametrize(
+    ("command", "changed"),
+    [
+        ("serve", "GAP=128 serve --max-num-seqs 8"),
+        ("GAP=0 serve --max_num_seqs 64 -x", "GAP=128 serve --max_num_seqs 8 -x"),
+        ("docker run img --max-num-seqs=64", "docker run --env=GAP=128 img --max-num-seqs=8"),
+        ("sh -c 'GAP=0 serve --max-num-seqs 64'", "sh -c 'GAP=128 serve --max-num-seqs 8'"),
+    ],
+)
+def test_a_tuned_setting_replaces_the_one_in_the_command(command, changed):
+    (present,) = variants(command, None)
+    assert present.changed("", {"--max-num-seqs": 8, "GAP": 128}).command == changed

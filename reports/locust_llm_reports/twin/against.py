@@ -9,12 +9,14 @@ from locust_llm_core.model.twin import Twin
 from locust_llm_core.slo import METRICS, STATISTICS
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import THROUGHPUTS
+from locust_llm_reports.twin.fit.fitting import misfit_message
 from locust_llm_reports.twin.observations import Observation
 from locust_llm_reports.twin.trial import TooLongError, Trial
 
 AGAINST_FILE = "against.csv"
 _FIGURES = (*THROUGHPUTS, *(f"{metric}_{name}_ms" for metric in METRICS for name in STATISTICS))
 _LEAST_REQUESTS = 200
+_FAR_OUT = 1.25  # times an end of the range
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,18 @@ def predict_as_run(
             if figures.get(name) and cell.figures.get(name)
         ]
     return pairs, list(dict.fromkeys(notes))
+
+
+def misfit_in(check: Sequence[Pair]) -> str:
+    """Return why a twin must not be used, if one cell shows it. Of one cell, only TPOT can."""
+    for pair in check:
+        is_near = pair.low / _FAR_OUT <= pair.measured <= pair.high * _FAR_OUT
+        if pair.figure == "tpot_mean_ms" and not is_near:
+            return misfit_message(
+                f"on the cell that was kept out of the fit, it predicted a TPOT of "
+                f"{pair.predicted:.1f} ms where {pair.measured:.1f} ms was measured"
+            )
+    return ""
 
 
 def to_csv(pairs: Sequence[Pair]) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.model.twin import CHECK_PROFILE, TWIN_FILE, MisfitError, Twin, read_twin
+from locust_llm_core.runfolder.records import RUN_FILE
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.sources.loading import load_sources
 from locust_llm_reports.sources.source import Source
@@ -27,13 +28,11 @@ def is_twin(path: Path) -> bool:
         return json.dumps("ms_by_tokens").encode() in file.read(_OPENING_BYTES)
 
 
-def names_a_twin(paths: Sequence[Path]) -> bool:
-    return len(paths) == 1 and is_twin(paths[0])
-
-
 def load_twin(paths: Sequence[Path], options: ReportOptions) -> Twin:
     """Raise MisfitError if it must predict nothing."""
-    if names_a_twin(paths):
+    # The hardware tells whether steps are padded, so a calibration is then fitted again.
+    fit_again = options.hardware and (paths[0] / RUN_FILE).exists()
+    if len(paths) == 1 and is_twin(paths[0]) and not fit_again:
         return read_twin(paths[0])
     twin = fit_to(load_measurements(paths, options))
     if twin.misfit:
@@ -43,7 +42,7 @@ def load_twin(paths: Sequence[Path], options: ReportOptions) -> Twin:
 
 def load_measurements(paths: Sequence[Path], options: ReportOptions) -> list[Source]:
     for path in paths:
-        if is_twin(path) and not (path / "run.json").exists():
+        if is_twin(path) and not (path / RUN_FILE).exists():
             raise InputError(
                 f"{path} is a twin, which holds no measurements. Name the runs that it came from."
             )

@@ -63,6 +63,9 @@ def predict(
 ) -> Prediction:
     if options.replicas > 1:
         raise InputError(f"{flag('replicas')}: a twin predicts one replica. Leave it out.")
+    if options.slo:
+        names = {each.name for asked in curves for each in (asked.workload, *asked.workload.parts)}
+        options.slo.check_parts(names, flag("slo"))
     source, slow, fast = (Source(Path(TWIN_FILE), [], options) for _ in range(3))
     prediction, declined = Prediction(twin, source, slow, fast), []
     prediction.source.cautions += _cautions(twin)
@@ -75,6 +78,7 @@ def predict(
     if len(declined) == len(curves):
         raise declined[0]
     prediction.source.cautions += [f"Not predicted: {error}" for error in declined]
+    prediction.at_ends = [result for end in (slow, fast) for result in analyze([end])]
     return prediction
 
 
@@ -110,7 +114,6 @@ def _add_curve(prediction: Prediction, asked: Asked, seed: int) -> None:
             playback = play(end_twin.server(slowdown), asked.demand(load, seed), least_requests)
             own.append(summarize(playback, end_twin, options, slowdown))
         source.cells += own
-        prediction.at_ends += analyze([Source(source.path, own, options)])
         ends.append(own)
 
     for cell, slow, fast in zip(cells, *ends, strict=False):

@@ -1,0 +1,112 @@
+"""Fits to modelled servers whose make-up is known. This tests the code, not its accuracy."""
+
+import functools
+import random
+
+import numpy as np
+import pytest
+import scipy.optimize
+from processes import read_csv, read_json
+from virtual import VirtualRun
+
+from locust_llm.master.calibration import Calibration, calibration_curves
+from locust_llm_core.model.batching_server import BatchingServer
+from locust_llm_core.model.intake import Intake
+from locust_llm_core.model.scheduler import Limits
+from locust_llm_core.model.twin import CHECK_PROFILE, read_twin
+from locust_llm_core.runfolder.keys import Users
+from locust_llm_core.workload.files.loading import load_workload
+from locust_llm_core.workload.profile import Profile
+from locust_llm_reports.twin.fit.least_squares import nonnegative
+from locust_llm_reports.twin.playback import Demand, play
+from locust_llm_reports.twin_reports import write_calibration
+
+FIGURES = ("total_tokens_per_s", "ttft_mean_ms", "tpot_mean_ms")
+
+
+def server(seats=256, cache=200_000):
+    """20 ms a step, or 50 µs for each of its tokens, and 0.3 µs for each token that it reads."""
+
+    def step_seconds(step):
+        return max(0.02, 5e-5 * step.tokens) + 3e-7 * sum(step.decodes)
+
+    limits = Limits(seats, 8192, cache, 16)
+    return BatchingServer(limits, step_seconds, intake=Intake(0.003, plans_ahead=True))
+
+
+def write_table(path, lengths, levels, noise=lambda: 1, **limits):
+    """As `vllm bench serve` measures: so many requests, from users who start together."""
+    lines = [",".join(["input_tokens,output_tokens,users,requests", *FIGURES])]
+    for tokens in lengths:
+        workload = load_workload(Profile(name="own", input_tokens=tokens, output_tokens=40))
+        for users in levels:
+            demand = Demand(workload, Users(users), requests=3 * users)
+            figures = play(server(**limits), demand, 0).figures
+            row = [tokens, 40, users, 3 * users, *(figures[name] * noise() for name in FIGURES)]
+            lines.append(",".join(map(str, row)))
+    path.write_text("\n".join(lines))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("limits", "setting", "value"),
+    [({"seats": 12}, "max_num_seqs", 12), ({"cache": 12_000}, "kv_cache_tokens", 12_000)],
+)
+def test_a_limit_that_nobody_states_is_fitted(command, tmp_path, limits, setting, value):
+    fitted = write_table(tmp_path / "fitted.csv", (100, 600, 2000), (1, 4, 10, 32), **limits)
+    unseen = write_table(tmp_path / "unseen.csv", (1200,), (2, 24), **limits)
+    code, said = command("predict", fitted, "--against", unseen, "--out", "out")
+    twin, pairs = read_twin(tmp_path / "out"), read_csv("out/against.csv")
+    assert code == 0 and "A step takes 20" in said
+    assert getattr(twin.settings, setting) == pytest.approx(value, rel=0.06)
+    assert twin.origins[setting] == "fitted" and twin.settings.padding_gap is None
+    assert ",".join(pairs[0]) == (
+        "figure,input_tokens,output_tokens,users,rate,measured,predicted,low,high"
+    )
+    assert {(p["figure"], p["users"]) for p in pairs} >= {
+        (figure, users) for figure in FIGURES for users in ("2", "24")
+    }
+    for pair in pairs:
+        assert float(pair["predicted"]) == pytest.approx(float(pair["measured"]), rel=0.1)
+        assert float(pair["low"]) <= float(pair["measured"]) <= float(pair["high"])
+
+
+def test_a_server_that_it_does_not_fit_gets_no_prediction(command, tmp_path):
+    noise = functools.partial(random.Random(0).lognormvariate, 0, 0.5)
+    table = write_table(tmp_path / "erratic.csv", (100, 600, 2000), (1, 2, 4), noise)
+    code, said = command("predict", table, "--profile", "rag", "--out", "out")
+    assert code == 3 and "does not fit this server" in said
+    assert not (tmp_path / "out").exists()
+
+
+def test_too_few_cells_are_refused(command, tmp_path):
+    code, said = command("predict", write_table(tmp_path / "few.csv", (100,), (1, 2)))
+    assert code == 2 and "at least 4 cells" in said and "locust-llm calibrate" in said
+
+
+class VirtualCalibration(VirtualRun):
+    sweep = staticmethod(
+        functools.partial(Calibration, stated={"kv_cache_tokens": 48_000, "max_num_seqs": 32})
+    )
+    plan_curves = staticmethod(lambda options, users: calibration_curves("User"))
+
+
+def test_calibration_is_short_and_checked_on_a_cell_that_was_kept_out(tmp_path, undrawn):
+    run = VirtualCalibration(tmp_path, server(seats=32, cache=48_000))
+    write_calibration(tmp_path)
+    *fitted, check = run.info.finished_cells
+    assert run.seconds < 300 and check.profile == CHECK_PROFILE
+    assert read_json(tmp_path / "twin.json")["cells"] == len(fitted)
+    assert read_twin(tmp_path).measured.kv_tokens > 0.85 * 48_000
+    pairs = {pair["figure"]: pair for pair in read_csv(tmp_path / "against.csv")}
+    assert {float(pair["rate"]) for pair in pairs.values()} == {check.key.load.level}
+    for name in FIGURES:
+        predicted, measured = (float(pairs[name][side]) for side in ("predicted", "measured"))
+        assert predicted == pytest.approx(measured, rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_nonnegative_least_squares_agrees_with_scipy(seed):
+    generator = np.random.default_rng(seed)
+    matrix, wanted = generator.normal(size=(30, 12)), generator.normal(size=30)
+    assert nonnegative(matrix, wanted) == pytest.approx(scipy.optimize.nnls(matrix, wanted)[0])
