@@ -188,9 +188,15 @@ def test_several_variations_make_a_grid():
         ("serve", "GAP=128 serve --max-num-seqs 8"),
         ("GAP=0 serve --max_num_seqs 64 -x", "GAP=128 serve --max_num_seqs 8 -x"),
         ("docker run img --max-num-seqs=64", "docker run --env=GAP=128 img --max-num-seqs=8"),
-        ("sh -c 'GAP=0 serve --max-num-seqs 64'", "sh -c 'GAP=128 serve --max-num-seqs 8'"),
+        ("sh -c 'env GAP=0 x --max-num-seqs 64'", "sh -c 'env GAP=128 x --max-num-seqs 8'"),
     ],
 )
 def test_a_tuned_setting_replaces_the_one_in_the_command(command, changed):
     (present,) = variants(command, None)
     assert present.changed("", {"--max-num-seqs": 8, "GAP": 128}).command == changed
+
+
+def test_a_tuned_flag_is_not_added_where_a_shell_would_ignore_it():
+    (present,) = variants("bash -lc 'serve --port 1'", None)
+    with pytest.raises(InputError, match="Write --max-num-seqs, with its present value"):
+        present.changed("", {"--max-num-seqs": 8})

@@ -64,7 +64,8 @@ def predict(
     if options.replicas > 1:
         raise InputError(f"{flag('replicas')}: a twin predicts one replica. Leave it out.")
     if options.slo:
-        names = {each.name for asked in curves for each in (asked.workload, *asked.workload.parts)}
+        names = {asked.workload.name for asked in curves}
+        names |= {part.name for asked in curves for part in asked.workload.parts}
         options.slo.check_parts(names, flag("slo"))
     source, slow, fast = (Source(Path(TWIN_FILE), [], options) for _ in range(3))
     prediction, declined = Prediction(twin, source, slow, fast), []

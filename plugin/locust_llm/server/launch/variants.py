@@ -53,6 +53,11 @@ class Variant:
                 argv = [pattern.sub(rf"\g<1>{value}", word) for word in argv]
             elif setting.startswith("-") and places:
                 argv[places[-1] + 1] = str(value)
+            elif setting.startswith("-") and _ends_in_a_script(argv):
+                raise InputError(
+                    f"{flag('launch')}: a flag after the quoted command would be ignored. Write "
+                    f"{setting}, with its present value, inside the quotes."
+                )
             elif setting.startswith("-"):
                 argv += [setting, str(value)]
             elif os.path.basename(argv[0]) in _CONTAINER_TOOLS and "run" in argv:
@@ -92,6 +97,10 @@ class Variant:
         places += [self.env.get(name, "") for name in _PORT_VARIABLES]
         ports = (re.fullmatch(r"(?:.*:)?([0-9]{2,5})", place) for place in places)
         return next((int(port[1]) for port in ports if port), kind_started_by(self.argv).port)
+
+
+def _ends_in_a_script(argv: list[str]) -> bool:
+    return bool(re.search(r"sh( -\w+)* -\w*c$", " ".join(argv[:-1])))
 
 
 def variants(command: str, vary: str | None) -> list[Variant]:
