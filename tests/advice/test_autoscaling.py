@@ -13,6 +13,7 @@ from made_up_cells import cell
 from processes import ROOT
 
 from locust_llm_core.errors import InputError
+from locust_llm_core.runfolder.records import RunInfo, ServerRecord
 from locust_llm_core.slo import parse_slo
 from locust_llm_reports.advice.results import Source, analyze
 from locust_llm_reports.formats.manifests import to_manifests
@@ -78,7 +79,10 @@ def test_the_drain_patch_fits_the_example_and_outlasts_the_pause_and_vllms_own_w
     pod |= patch | {"containers": [container | patched]}
     kubernetes_validate.validate(deployment, "1.32", strict=True)
     limits = OBJECTS["ConfigMap"]
-    assert patched["envFrom"] == [{"configMapRef": {"name": limits["metadata"]["name"]}}]
+    assert "envFrom" not in patched  # a patch would replace the whole list, with its secrets
+    assert {each["name"]: each["valueFrom"]["configMapKeyRef"] for each in patched["env"]} == {
+        key: {"name": limits["metadata"]["name"], "key": key} for key in limits["data"]
+    }
     assert set(re.findall(r"\$\((\w+)\)", " ".join(container["args"]))) < limits["data"].keys()
     pause_s = patched["lifecycle"]["preStop"]["sleep"]["seconds"]
     assert pod["terminationGracePeriodSeconds"] > pause_s + int(limits["data"]["SHUTDOWN_TIMEOUT"])
@@ -207,6 +211,17 @@ def test_a_rising_and_falling_load_settles_within_the_slo_and_gives_replicas_bac
         # Users who never pause send more as replicas are added, and so hold on to some.
         assert caps <= settled <= (2 if loop == "rate" else 4) * caps + 1
     assert settled == 1
+
+
+def test_manifests_say_when_the_server_was_not_vllm():
+    result = measured("held back by the slo")
+    result.source.info = RunInfo(label="model", server=ServerRecord(kind="sglang"))
+    for text in to_manifests(result, NAMES).values():
+        assert text.startswith("# DO NOT APPLY AS IT IS")
+        assert "vllm:num_requests_waiting: sglang:num_queue_reqs\n" in text
+    assert objects(result) == objects(measured("held back by the slo"))
+    result.source.info.server.kind = "vllm"
+    assert "DO NOT" not in "".join(to_manifests(result, NAMES).values())
 
 
 def test_a_label_stays_inside_its_comment():

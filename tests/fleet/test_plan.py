@@ -65,6 +65,7 @@ def test_a_spike_that_is_over_its_ramp_before_a_replica_starts_needs_them_all_wa
     assert plan["max_replicas"] == 120 / 8 + 1
     assert plan["monthly_cost_autoscaled"] == 12 * A_REPLICA
     assert plan["spike_minutes_outside_slo"] == 0
+    assert "17,520 a month, 58% of it to be ready for a 3x spike." in said
     assert "7.00 more replicas on average, for 10,220 a month" in said
     # Five carry 50 a second, which the ramp passes after 37.5 s. More never come in time.
     fixed = plan["alternatives"]["fixed"]

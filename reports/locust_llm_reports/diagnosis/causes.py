@@ -19,7 +19,7 @@ from locust_llm_reports.cells.summary import CellSummary, Diagnosis
 from locust_llm_reports.cells.warnings import CellWarning
 from locust_llm_reports.cells.window import Window
 from locust_llm_reports.curves.curve import group_curves
-from locust_llm_reports.diagnosis.fixes import fix_for, fix_for_full_cache, seats_flag
+from locust_llm_reports.diagnosis.fixes import FOR_A_TPU, fix_for, fix_for_full_cache, seats_flag
 from locust_llm_reports.diagnosis.restarts import check_restarts
 from locust_llm_reports.diagnosis.server_counts import check_counts, check_simulator
 from locust_llm_reports.diagnosis.server_window import ServerWindow
@@ -182,6 +182,12 @@ def explain_curves(cells: Sequence[CellSummary], kind: ServerKind = UNKNOWN) -> 
             if lower and not cell.diagnosis:
                 cell.diagnosis = _slowdown_cause(cell, lower[-1], curve[0], kind)
         _doubt_more_seats(curve, kind)
+
+
+def drop_advice_for_tpus(cells: Sequence[CellSummary]) -> None:
+    for cell in cells:
+        if cell.diagnosis:
+            cell.diagnosis = replace(cell.diagnosis, fix=cell.diagnosis.fix.removesuffix(FOR_A_TPU))
 
 
 def _doubt_more_seats(curve: Sequence[CellSummary], kind: ServerKind) -> None:

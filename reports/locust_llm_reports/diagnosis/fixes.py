@@ -4,6 +4,8 @@ from locust_llm_core.flags import flag
 from locust_llm_core.server_kinds import VLLM, ServerKind
 from locust_llm_core.text import counted
 
+FOR_A_TPU = " On a TPU, also tune the padding (locust-llm padding)."
+
 
 def seats_flag(kind: ServerKind) -> str:
     return kind.flag_for("max_num_seqs") or "the server's limit on running requests"
@@ -16,8 +18,8 @@ def fix_for(cause: str, kind: ServerKind) -> str:
         api_servers = f"{api_servers}, with VLLM_ENGINE_READY_TIMEOUT_S above the start-up time"
     fixes = {
         "sequence limit": f"Raise {seats_flag(kind)} while the KV cache has room, or add replicas.",
-        "prefill-bound": "Add replicas or chips, shorten prompts or share their prefixes. On a "
-        "TPU, also tune the padding (locust-llm padding).",
+        "prefill-bound": "Add replicas or chips, shorten prompts or share their prefixes."
+        + FOR_A_TPU,
         "decode-bound": f"Add replicas, or make each step faster with {_smaller_cache(kind)} or "
         "more chips.",
         "queue before the engine": "Check the gateway's limits and the API server's CPU"

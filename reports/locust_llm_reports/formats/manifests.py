@@ -2,6 +2,7 @@
 
 import jinja2
 
+from locust_llm_core.server_kinds import UNKNOWN, VLLM, ServerKind
 from locust_llm_reports.advice.autoscaling import admission, autoscaler
 from locust_llm_reports.advice.autoscaling.autoscaler import Autoscaler
 from locust_llm_reports.advice.autoscaling.thresholds import IDLE_CLEARANCE, IN_FLIGHT_SHARE
@@ -10,10 +11,6 @@ from locust_llm_reports.content import wording as say
 from locust_llm_reports.options import ReportOptions
 
 FILES = ("limit.yaml", "drain.yaml", "gateway.yaml", "monitoring.yaml", "hpa.yaml", "keda.yaml")
-_HISTOGRAMS = {
-    "e2e": "vllm:e2e_request_latency_seconds",
-    "ttft": "vllm:time_to_first_token_seconds",
-}
 _DEFAULT_MOST_REPLICAS = 10
 _EXIT_S = 20  # for vLLM to exit, once it has drained
 
@@ -58,7 +55,7 @@ def to_manifests(
         "thresholds": thresholds,
         "admission": thresholds.admission,
         "latency": thresholds.latency,
-        "histogram": thresholds.latency and _HISTOGRAMS[thresholds.latency.metric],
+        "histogram": thresholds.latency and VLLM.latency_series[thresholds.latency.metric],
         "inputs": cap.inputs_per_request,
         "grace_s": admission.UNROUTING_S + thresholds.admission.drain_s + _EXIT_S,
         "UNROUTING_S": admission.UNROUTING_S,
@@ -67,7 +64,27 @@ def to_manifests(
         "IDLE_CLEARANCE": IDLE_CLEARANCE,
         "hpa": autoscaler,
     }
-    return {name: environment.get_template(f"{name}.j2").render(facts) for name in FILES}
+    info = result.source.info
+    warning = _written_for_another(info.server.known_kind if info else UNKNOWN)
+    return {name: warning + environment.get_template(f"{name}.j2").render(facts) for name in FILES}
+
+
+def _written_for_another(kind: ServerKind) -> str:
+    """Return a comment with what to change, if the server is known not to be vLLM."""
+    if kind in (VLLM, UNKNOWN):
+        return ""
+    names = {
+        VLLM.series["running"][0]: next(iter(kind.series.get("running", ())), None),
+        VLLM.series["waiting"][0]: next(iter(kind.series.get("waiting", ())), None),
+        VLLM.latency_series["e2e"]: kind.latency_series.get("e2e"),
+        VLLM.requests_series: kind.requests_series,
+        VLLM.flag_for("max_num_queued"): kind.flag_for("max_num_queued"),
+    }
+    return (
+        f"# DO NOT APPLY AS IT IS: this is written for vLLM, and the server was {kind.title}.\n"
+        "# The figures hold. These are the nearest names; check what each of them counts.\n"
+        + "".join(f"#   {ours}: {its or 'none is known'}\n" for ours, its in names.items())
+    )
 
 
 def _in_comment(text: str) -> str:

@@ -19,7 +19,7 @@ from locust_llm_reports.cells.rows import Floats, Rows, known
 from locust_llm_reports.cells.soak import check_soak
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.drift import Drift, apply_drift_checks
-from locust_llm_reports.diagnosis.causes import explain, explain_curves
+from locust_llm_reports.diagnosis.causes import drop_advice_for_tpus, explain, explain_curves
 from locust_llm_reports.diagnosis.server_view import add_server_throughput
 from locust_llm_reports.diagnosis.utilization import apply_roofline
 from locust_llm_reports.options import AdviceOptions
@@ -125,6 +125,8 @@ def summarize_run(run: RunData, given: AdviceOptions) -> Source:
     _add_drift(source, list(apply_drift_checks(info.cells, cells, checks)), len(checks))
     explain_curves(cells, info.server.known_kind)
     _add_courses(source, run)
+    if options.hardware and not options.hardware.is_tpu:
+        drop_advice_for_tpus(source.all_cells)
     if shares := [c.figures["itl_sample_share"] for c in cells if "itl_sample_share" in c.figures]:
         source.notes.append(
             f"Under heavy load, ITL's percentiles come from a random sample of replies: in "

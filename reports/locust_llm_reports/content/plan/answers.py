@@ -81,7 +81,8 @@ def plan_answer(plan: Plan, traffic: Traffic, options: FleetOptions) -> Answer:
         return Answer(subject, headline, sentences, leading=len(sentences))
     chosen = sizing.chosen
     at_most = "at most " if result.replicas_are_at_most else ""
-    headline = f"Run {replica_range(chosen)} replicas: {at_most}{_cost(plan, chosen)}."
+    headline = f"Run {replica_range(chosen)} replicas: {at_most}{_cost(plan, chosen)}"
+    headline += f"{_warm_share(sizing, options)}."
     sentences += [*_spike(plan, sizing, traffic, options), _lost_replica(plan, sizing, options)]
     if (refused := chosen.fleet.refused_share(chosen.course)) >= _NOTABLE_REFUSALS:
         sentences.append(
@@ -90,6 +91,14 @@ def plan_answer(plan: Plan, traffic: Traffic, options: FleetOptions) -> Answer:
             f"{say.percent(refused)} of requests get a 503. Retry them, or use gateway.yaml."
         )
     return Answer(subject, headline, sentences, leading=len(sentences))
+
+
+def _warm_share(sizing: Sizing, options: FleetOptions) -> str:
+    cold, warm = sizing.cold, sizing.warm
+    if not (cold and warm) or warm.mean_replicas <= cold.mean_replicas:
+        return ""
+    share = (warm.mean_replicas - cold.mean_replicas) / sizing.chosen.mean_replicas
+    return f", {say.percent(share)} of it to be ready for a {say.exact(options.spike)}x spike"
 
 
 def _why_no_rate(plan: Plan) -> str:
