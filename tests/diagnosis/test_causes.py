@@ -96,6 +96,7 @@ def balancer(*urls):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
                 sink.sendall(data)
+        with contextlib.suppress(OSError):  # after a reset too, or the other direction never ends
             sink.shutdown(socket.SHUT_WR)
 
     class Handler(socketserver.StreamRequestHandler):
