@@ -1,14 +1,12 @@
 import contextlib
 import json
-import os
-import shutil
 import urllib.error
 import urllib.parse
 import urllib.request
-from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from browsers import chromium
+from playwright.sync_api import expect
 from processes import free_port, started, wait_until
 
 PATIENCE_MS = 60_000
@@ -64,12 +62,7 @@ def serve():
 @pytest.fixture
 def page():
     """Fails its test on any console error, or any request that leaves the page's own server."""
-    with sync_playwright() as playwright:
-        program = shutil.which("chromium") or playwright.chromium.executable_path
-        if not Path(program).exists():
-            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-            give_up("No browser. Run `apt install chromium` or `playwright install chromium`.")
-        browser = playwright.chromium.launch(executable_path=program)
+    with chromium() as browser:
         context = browser.new_context(viewport={"width": 1280, "height": 900})
         context.set_default_timeout(PATIENCE_MS)
         expect.set_options(timeout=PATIENCE_MS)
@@ -78,7 +71,6 @@ def page():
         context.on("weberror", lambda error: errors.append(error.error))
         context.on("request", lambda request: hosts.add(urllib.parse.urlsplit(request.url).netloc))
         yield context.new_page()
-        browser.close()
     # A page goes on asking for a moment after its test has ended the server.
     assert [str(error) for error in errors if "net::ERR_" not in str(error)] == []
     assert len(hosts - {""}) == 1

@@ -278,7 +278,7 @@ def test_a_master_shows_its_workers_load_and_saves_it_at_ctrl_c(page, serve, tmp
     master = ["--master", "--master-bind-host", "127.0.0.1", "--master-bind-port", port]
     worker = ["locust-llm", "worker", "--master-port", port]
     with (
-        scripted.Server() as server,
+        scripted.Server(models=["scripted"]) as server,
         serve(tmp_path, "locust-llm", "web", "-H", server.url, *master) as site,
         started(*worker, log=tmp_path / "one.log") as one,
         started(*worker, log=tmp_path / "two.log") as two,
@@ -287,7 +287,7 @@ def test_a_master_shows_its_workers_load_and_saves_it_at_ctrl_c(page, serve, tmp
         page.goto(site.url)
         fill(page, Model="absent")
         press(page, "Start")
-        expect(page.get_by_role("alert")).to_contain_text("does not serve 'absent'")
+        expect(page.get_by_role("alert")).to_contain_text("It serves: scripted")
         press(page, "New")
         fill(page, Model="", Number_of_users="2")
         press(page, "Start")

@@ -16,6 +16,8 @@ _RUN_FILES = (
     "server.csv",
     "summary.csv",
     "summary.json",
+    "summary.md",
+    "twin.json",
     "report.md",
     "report.html",
     "plots/**/*",
