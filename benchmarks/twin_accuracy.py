@@ -74,7 +74,7 @@ def main():
         print_errors(name, pairs)
     if arguments.plot:
         from locust_llm_reports.content.twin.against import parity_chart
-        from locust_llm_reports.formats.plots import draw
+        from locust_llm_reports.formats.charts.plots import draw
 
         draw(parity_chart(results, simulated=False), arguments.plot)
 

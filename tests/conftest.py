@@ -18,4 +18,4 @@ def undrawn(monkeypatch):
         path.write_bytes(b"")
         return []
 
-    monkeypatch.setattr("locust_llm_reports.formats.plots.draw", draw)
+    monkeypatch.setattr("locust_llm_reports.formats.charts.plots.draw", draw)

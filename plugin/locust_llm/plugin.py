@@ -11,9 +11,9 @@ from locust.env import Environment
 from locust.runners import MasterRunner, WorkerRunner
 
 from locust_llm.hooks.events import LocustHooks
-from locust_llm.hooks.locust_flags import OURS, add_flags, say_what_was_passed_over
-from locust_llm.hooks.locust_options import take_secrets_out
 from locust_llm.hooks.logs import quieten_libraries
+from locust_llm.hooks.settings.locust_flags import OURS, add_flags, say_what_was_passed_over
+from locust_llm.hooks.settings.locust_options import take_secrets_out
 from locust_llm.hooks.signals import Signals
 from locust_llm.hooks.user import LLMUser
 from locust_llm.server.connection import targets_of

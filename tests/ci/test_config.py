@@ -1,6 +1,6 @@
 import pytest
 
-from locust_llm.hooks.config_file import for_report, for_run
+from locust_llm.hooks.settings.config_file import for_report, for_run
 from locust_llm_core.errors import InputError
 
 CONF = """\

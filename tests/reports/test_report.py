@@ -12,7 +12,7 @@ from recorded_runs import RecordedRun
 from locust_llm_core.errors import InputError
 from locust_llm_core.runfolder.server_samples import ServerSample, append_server_samples
 from locust_llm_reports.content.document import Answer
-from locust_llm_reports.formats.drawing import legend_of
+from locust_llm_reports.formats.charts.drawing import legend_of
 from locust_llm_reports.formats.terminal import print_report
 from locust_llm_reports.report import ReportOptions, write_report
 

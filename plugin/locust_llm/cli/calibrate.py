@@ -37,7 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
     if "," in given.get("host", "").partition("?")[0]:
         raise InputError(f"{flag('host')}: a twin models one replica. Name a single one.")
     with locust_imported():
-        from locust_llm.hooks.run_command import run_variants
+        from locust_llm.hooks.commands.run_command import run_variants
         from locust_llm.master.calibration import Calibration, calibration_curves
         from locust_llm.master.recorder import unused_folder
 

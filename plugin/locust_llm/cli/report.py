@@ -40,7 +40,7 @@ def main(arguments: argparse.Namespace) -> int:
 
     given = ReportOptions.given(arguments)
     if arguments.config is not None:
-        from locust_llm.hooks.config_file import for_report
+        from locust_llm.hooks.settings.config_file import for_report
 
         given = for_report(Path(arguments.config), given)
     options = ReportOptions.parse(given)

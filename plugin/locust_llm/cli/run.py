@@ -33,10 +33,10 @@ def main(arguments: argparse.Namespace) -> int:
         if isinstance(value, str) and not value.strip():  # as from an unset shell variable
             raise InputError(f"{flag(name)} is empty. Give a value, or leave it out.")
     with locust_imported():
-        from locust_llm.hooks.run_command import run_variants
+        from locust_llm.hooks.commands.run_command import run_variants
     given = RunCommandOptions.given(arguments)
     if arguments.config:
-        from locust_llm.hooks.config_file import for_run
+        from locust_llm.hooks.settings.config_file import for_run
 
         given = for_run(Path(arguments.config), given)
     return run_variants(given, resume=arguments.resume)

@@ -80,7 +80,7 @@ def main(arguments: argparse.Namespace) -> int:
     if search.exit_code:
         return search.exit_code
     with locust_imported():
-        from locust_llm.hooks.run_command import run_variants
+        from locust_llm.hooks.commands.run_command import run_variants
     return run_variants(
         measuring | {"out": str(search.folder)},
         resume=arguments.resume,

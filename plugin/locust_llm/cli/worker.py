@@ -31,5 +31,5 @@ def main(arguments: argparse.Namespace) -> int:
     SECRETS.take_from_parent()
     keep_for_worker(ServerOptions.given(arguments))
     with locust_imported():
-        from locust_llm.hooks.worker_command import work_for
+        from locust_llm.hooks.commands.worker_command import work_for
     return work_for(arguments.master_host, port, patience_s, arguments.tied_to_stdin)

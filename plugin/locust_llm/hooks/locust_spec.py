@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from locust.env import Environment
 
 from locust_llm.client.target import Target
-from locust_llm.hooks.locust_options import host_is_for_others
+from locust_llm.hooks.settings.locust_options import host_is_for_others
 from locust_llm.hooks.suite import Suite
 from locust_llm.hooks.user import LLMUser, described
 from locust_llm.master.options import RunOptions

@@ -13,7 +13,7 @@ from locust.env import Environment
 
 from locust_llm.access.urls import has_secrets
 from locust_llm.client.target import Target
-from locust_llm.hooks.locust_options import host_is_for_others
+from locust_llm.hooks.settings.locust_options import host_is_for_others
 from locust_llm.hooks.user import LLMUser, described
 from locust_llm.master.options import DEFAULT_USERS, RunOptions, parse_profiles
 from locust_llm.master.plan import plan_curves

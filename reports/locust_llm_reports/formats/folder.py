@@ -23,7 +23,7 @@ def write_document(folder: Path, document: Document, texts: Mapping[str, str]) -
             (folder / name).write_text(text, "utf-8", "replace")
         drawings = {}
         for chart in document.charts:
-            from locust_llm_reports.formats import plots
+            from locust_llm_reports.formats.charts import plots
 
             (folder / chart.path).parent.mkdir(exist_ok=True)
             drawings[chart.name] = plots.draw(chart, folder / chart.path)

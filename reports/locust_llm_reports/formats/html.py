@@ -9,7 +9,7 @@ import jinja2
 
 from locust_llm_core.version import VERSION
 from locust_llm_reports.content.document import COLOURS, Document
-from locust_llm_reports.formats.drawing import PanelDrawing, legend_of
+from locust_llm_reports.formats.charts.drawing import PanelDrawing, legend_of
 
 
 def to_html(document: Document, drawings: Mapping[str, Sequence[PanelDrawing]]) -> str:

@@ -23,7 +23,7 @@ from locust_llm_reports.content.document import (
     Report,
     ReportTable,
 )
-from locust_llm_reports.formats.text_plots import text_plot
+from locust_llm_reports.formats.charts.text_plots import text_plot
 
 _VERDICT_STYLES = {"valid": "green", "suspect": "yellow", "invalid": "bold red"}
 _WIDEST, _NARROWEST = 160, 60

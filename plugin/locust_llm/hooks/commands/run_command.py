@@ -11,9 +11,9 @@ from pathlib import Path
 import gevent
 
 from locust_llm.analysis.process import AnalysisProcess
+from locust_llm.hooks.commands.runners import Started, start_runner
 from locust_llm.hooks.dashboard import Dashboard
 from locust_llm.hooks.progress import Terminal, progress_bar
-from locust_llm.hooks.runners import Started, start_runner
 from locust_llm.hooks.signals import Signals, hang_up
 from locust_llm.hooks.user import ProfileUser, described
 from locust_llm.master.agenda import Agenda

@@ -14,8 +14,14 @@ from matplotlib.ft2font import FT2Font
 from matplotlib.lines import Line2D
 
 from locust_llm_reports.content.document import Chart, Panel
-from locust_llm_reports.formats.drawing import Key, PanelDrawing, colour_of, legend_of, marker_of
-from locust_llm_reports.formats.panels import (
+from locust_llm_reports.formats.charts.drawing import (
+    Key,
+    PanelDrawing,
+    colour_of,
+    legend_of,
+    marker_of,
+)
+from locust_llm_reports.formats.charts.panels import (
     EDGE,
     GREY,
     GRID,
@@ -24,7 +30,7 @@ from locust_llm_reports.formats.panels import (
     draw_heat_map,
     draw_panel,
 )
-from locust_llm_reports.formats.svg import split_into_panels
+from locust_llm_reports.formats.charts.svg import split_into_panels
 
 _FONT = "DejaVu Sans"  # comes with matplotlib
 _STYLE: dict[Any, Any] = {

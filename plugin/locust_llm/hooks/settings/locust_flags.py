@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from locust_llm.hooks.config_file import NOT_FOR_LOCUST, as_text
+from locust_llm.hooks.settings.config_file import NOT_FOR_LOCUST, as_text
 from locust_llm.master.options import RunOptions
 from locust_llm_core.flags import command_line_flag
 from locust_llm_core.options import add_flag

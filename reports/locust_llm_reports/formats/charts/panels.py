@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import RANGE_COLOURS, HeatMap, Line, Panel
-from locust_llm_reports.formats.drawing import colour_of, marker_of
+from locust_llm_reports.formats.charts.drawing import colour_of, marker_of
 
 INK, GREY, EDGE, GRID, PAPER = "#222b38", "#66707f", "#b9c0ca", "#e8ebef", "#ffffff"
 _RED = RANGE_COLOURS["avoid"]

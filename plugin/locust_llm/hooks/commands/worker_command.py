@@ -9,7 +9,7 @@ from locust import runners
 from locust.exception import RPCError
 from zmq import ZMQError
 
-from locust_llm.hooks.runners import own_environment
+from locust_llm.hooks.commands.runners import own_environment
 from locust_llm.hooks.signals import Signals
 from locust_llm.worker.worker import Worker
 from locust_llm_core.errors import InputError

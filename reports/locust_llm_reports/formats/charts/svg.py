@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import COLOURS, Chart, Panel
-from locust_llm_reports.formats.drawing import PanelDrawing, Point
-from locust_llm_reports.formats.panels import EDGE, GREY, GRID, INK, PAPER
+from locust_llm_reports.formats.charts.drawing import PanelDrawing, Point
+from locust_llm_reports.formats.charts.panels import EDGE, GREY, GRID, INK, PAPER
 
 # report.css gives each of these a light and a dark value.
 _VARIABLES = {colour: f"line-{number}" for number, colour in enumerate(COLOURS)} | {
