@@ -36,6 +36,7 @@ from locust_llm_reports.cells.rows import Rows
 from locust_llm_reports.cells.stopping import StoppingRule
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.cells.window import Window
+from locust_llm_reports.curves.deciding import rough_but_deciding
 from locust_llm_reports.curves.drift import cells_to_check
 from locust_llm_reports.curves.first_level import first_level
 from locust_llm_reports.curves.search import next_level
@@ -95,7 +96,9 @@ class Answers:
         cells = self._summaries_of(question.folder, records)
         slo = slo_of(records[-1], advice_options(info))
         slo = slo and slo.applying_to(cells[-1])
-        return LevelChoice(next_level(cells, slo, question.cells_left))
+        again = rough_but_deciding(cells, {record.key for record in records if record.rough}, slo)
+        level = next_level(cells, slo, question.cells_left)
+        return LevelChoice(level, again.level if again else None)
 
     def _find_invalid(self, folder: str) -> CellNumbers:
         records = read_run_info(Path(folder)).finished_cells
@@ -142,9 +145,10 @@ def _choose_window(question: ChooseWindow) -> WindowChoice:
     rows = Rows.of(read_timings(folder, question.rows.from_byte)).of_attempt(record)
     so_far, slo = Window(question.start, question.end), slo_of(record, advice_options(info))
     record.overloaded = question.overloaded
-    decision = StoppingRule(record, slo, time_scale, SLOT_S).decide(rows.in_order_sent(), so_far)
+    rule = StoppingRule(record, slo, time_scale, SLOT_S, record.rough)
+    decision = rule.decide(rows.in_order_sent(), so_far)
     window = (decision.window.start, decision.window.end) if decision.window else None
-    return WindowChoice(window, decision.next_s, decision.expected_s)
+    return WindowChoice(window, decision.next_s, decision.expected_s, decision.rough)
 
 
 def _write_report(question: WriteReport) -> WrittenReport:

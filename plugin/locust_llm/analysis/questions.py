@@ -29,6 +29,7 @@ class WindowChoice(msgspec.Struct, tag=True):
     window: tuple[float, float] | None  # None to go on
     next_s: float  # the stretch to ask about next
     expected_s: float  # the one that will probably be enough
+    rough: bool = False  # the window would not do for a level that decides the answer
 
 
 class SummarizeCell(msgspec.Struct, tag=True):
@@ -51,6 +52,7 @@ class ChooseLevel(msgspec.Struct, tag=True):
 
 class LevelChoice(msgspec.Struct, tag=True):
     level: float | None  # None when the search is over
+    deciding: float | None = None  # a level with a rough window, on which the answer now rests
 
 
 class FindInvalidCells(msgspec.Struct, tag=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from locust_llm.analysis.questions import (
     CellNumbers,
@@ -14,6 +15,14 @@ from locust_llm.master.links import AnalysisLink
 from locust_llm.master.plan import CurveSpec
 from locust_llm_core.runfolder.keys import CellKey, Load, load_on
 from locust_llm_core.runfolder.records import CellRecord, RunInfo
+
+
+class Choice(NamedTuple):
+    """A cell that a curve's results call for."""
+
+    load: Load
+    rough: bool = False  # it only looks for where the curve stops rising
+    again: bool = False  # its window was rough, and the answer turned out to rest on it
 
 
 class Agenda:
@@ -44,18 +53,28 @@ class Agenda:
     def is_invalid(self, key: CellKey) -> bool:
         return any(record.key == key for record in self._invalid)
 
-    def choose_level(self, curve: CurveSpec) -> Load | None:
-        """Return a further level for a curve whose known ones are measured, if it needs one."""
-        loads = [r.key.load for r in self._info.finished_cells if r.key.curve == curve.key]
-        cells_left = curve.levels_to_choose - len(set(loads) - set(curve.loads))
-        if cells_left <= 0:
+    def is_rough(self, key: CellKey) -> bool:
+        return any(record.key == key and record.rough for record in self._info.finished_cells)
+
+    def levels_left(self, curve: CurveSpec) -> int:
+        """Return how many more levels a search may add."""
+        added = {key.load for key in self._all_keys() if key.curve == curve.key} - set(curve.loads)
+        return max(0, curve.levels_to_choose - len(added))
+
+    def choose_level(self, curve: CurveSpec) -> Choice | None:
+        """Return a further cell for a curve whose known ones are measured, if it needs one."""
+        records = [record for record in self._info.finished_cells if record.key.curve == curve.key]
+        loads, cells_left = [record.key.load for record in records], self.levels_left(curve)
+        if not (cells_left or any(record.rough for record in records)):
             return None
-        question = ChooseLevel(self._folder, curve.key, cells_left)
-        level = self._analysis.ask(question, LevelChoice).level
-        if level is None or (load := load_on(curve.axis, level)) in loads:
+        choice = self._analysis.ask(ChooseLevel(self._folder, curve.key, cells_left), LevelChoice)
+        load = None if choice.level is None else load_on(curve.axis, choice.level)
+        if load is not None and load not in loads:
+            self._chosen.append(CellKey(curve.key, load))
+            return Choice(load, rough=all(load.level > each.level for each in loads))
+        if choice.deciding is None:
             return None
-        self._chosen.append(CellKey(curve.key, load))
-        return load
+        return Choice(load_on(curve.axis, choice.deciding), again=True)
 
     def is_done(self) -> bool:
         return not self.remaining and not any(map(self.choose_level, self._curves.values()))

@@ -99,7 +99,7 @@ class CellRunner:
         rows_used = self.recorder.dataset_rows_used(record.profile)
         requests = requests_of(curve, load, timing)
         record.self_timed = timing.duration_s is None and not record.finite
-        record.uniform, record.rough = requests.uniform, timing.rough
+        record.uniform, record.rough = requests.uniform, timing.rough and record.self_timed
         self.recorder.begin(record)
         phases = CellPhases(load, timing, record.started_at, requests)
         self.attempt = Attempt(record, phases, Liveness(self._server, record.started_at))
@@ -213,6 +213,8 @@ class CellRunner:
         choice = self.analysis.ask(question, WindowChoice)
         if choice.window is None:
             attempt.phases.go_on(choice.next_s, choice.expected_s)
+        else:
+            record.rough = choice.rough
         return choice.window
 
 

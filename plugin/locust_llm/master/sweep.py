@@ -1,5 +1,7 @@
 """Runs the cells of a plan one after another, and then checks the server for drift."""
 
+from dataclasses import replace
+
 from locust_llm.master.agenda import Agenda
 from locust_llm.master.options import RunOptions
 from locust_llm.master.phases import Timing
@@ -11,6 +13,7 @@ from locust_llm_core.runfolder.keys import CellKey, Load, Users, describe_load
 from locust_llm_core.runfolder.records import CellRecord
 
 _ATTEMPTS = 3
+_FEWEST_FOR_ROUGH = 4  # of fewer levels, nearly all decide the answer
 
 
 class Sweep:
@@ -41,19 +44,27 @@ class Sweep:
                 f"it stops scaling. To choose all levels yourself, give {flag('users')}."
             )
         for curve in runner.setups:
-            for load in [load for each, load in self.remaining if each is curve]:
+            loads = [load for each, load in self.remaining if each is curve]
+            timing = replace(self._timing, rough=len(loads) >= _FEWEST_FOR_ROUGH)
+            for load in loads:
                 if self._agenda.is_invalid(CellKey(curve.key, load)):
                     runner.say(f"{_name(curve, load)} was invalid, so it is run again.")
-                self.run_cell(curve, load, self._timing)
+                self.run_cell(curve, load, timing)
             self._search(curve)
         for curve, load in self._agenda.drift_checks():
             runner.say(f"{_name(curve, load)} is measured again, to check the server for drift.")
-            self.run_cell(curve, load, self._timing, drift_check=True)
+            timing = replace(self._timing, rough=self._agenda.is_rough(CellKey(curve.key, load)))
+            self.run_cell(curve, load, timing, drift_check=True)
 
     def _search(self, curve: CurveSpec) -> None:
-        while load := self._agenda.choose_level(curve):
-            self.run_cell(curve, load, self._timing)
-            if curve.loads:
+        while choice := self._agenda.choose_level(curve):
+            load, rough, again = choice
+            if again:
+                self._runner.say(
+                    f"{_name(curve, load)} decides the answer, so it is measured for longer."
+                )
+            self.run_cell(curve, load, replace(self._timing, rough=rough))
+            if curve.loads and not again:
                 added = f"{_name(curve, load)} was added to the planned levels."
                 self._runner.recorder.info.notes.append(added)
 

@@ -105,9 +105,9 @@ def _failures(cell: CellSummary) -> Iterator[CellWarning]:
         )
 
 
-def widest_margin(record: CellRecord) -> float:
+def widest_margin(rough: bool) -> float:
     """Return the widest margin of throughput, as a share, that is not thin evidence."""
-    return _WIDEST_ROUGH_MARGIN if record.rough else _WIDEST_MARGIN
+    return _WIDEST_ROUGH_MARGIN if rough else _WIDEST_MARGIN
 
 
 def _thin_evidence(cell: CellSummary, record: CellRecord) -> Iterator[CellWarning]:
@@ -116,7 +116,7 @@ def _thin_evidence(cell: CellSummary, record: CellRecord) -> Iterator[CellWarnin
     # Only under users does the interval show how little a few requests tell.
     if requests < (2 if isinstance(record.key.load, Users) else FEWEST_REQUESTS):
         yield CellWarning("thin_evidence", f"Requests begun in the window: only {requests:.0f}.")
-    elif high > rate * (1 + widest_margin(record)):
+    elif high > rate * (1 + widest_margin(record.rough)):
         evidence = f"Throughput is known only to within {high / rate - 1:.0%} either way."
         yield CellWarning("thin_evidence", evidence)
 

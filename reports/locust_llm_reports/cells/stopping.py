@@ -5,7 +5,7 @@ so far would always stop just short of a slow request.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from locust_llm_reports.cells.window import Window
 
 KEPT_UP_SHARE = 0.9  # of the requests that arrived
 TIGHT_MARGIN = 0.025  # half of the smallest gain that the curve rules look for
-_ROUGH_MARGIN = 0.10
 _ROUGH_S, _LONG_S, _LONGEST_S, _LONGEST_RATE_S = 30, 120, 300, 900
 _LATENCY_MARGIN, _OPEN_LATENCY_MARGIN = 0.03, 0.10
 _NEGLIGIBLE_TTFT = 0.005  # of E2E
@@ -37,6 +36,7 @@ class Decision:
     window: Window | None  # to keep, or None to go on
     next_s: float  # the stretch to ask about next
     expected_s: float  # the one that will probably be enough
+    rough: bool = False  # the window would not do for a level that decides the answer
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class StoppingRule:
     slo: Slo | None = None
     time_scale: float = 1.0
     grid_s: float = 0.25  # on which a window must begin and end
+    rough: bool = False  # settle for a wide interval, where a narrow one takes long
 
     def decide(self, rows: Rows, so_far: Window) -> Decision:
         """Judge a stretch all of whose requests have ended. `rows` are in the order sent."""
@@ -54,7 +55,8 @@ class StoppingRule:
         else:
             window, needed_s, longest_s = self._judge_users(rows, so_far)
         if needed_s <= window.seconds or so_far.seconds >= longest_s:
-            return Decision(window, so_far.seconds, so_far.seconds)
+            rough = self.rough and replace(self, rough=False).decide(rows, so_far).window is None
+            return Decision(window, so_far.seconds, so_far.seconds, rough)
         expected_s = min(longest_s, so_far.seconds * needed_s / window.seconds)
         next_s = min(max(expected_s, _LEAST_GROWTH * so_far.seconds), _MOST_GROWTH * so_far.seconds)
         next_s = min(next_s, longest_s)
@@ -88,21 +90,21 @@ class StoppingRule:
             if len(begun) < 2:
                 return max(least_s, _LEAST_GROWTH * seconds)
         else:
-            fewest = FEWEST_REQUESTS if self.record.rough else _FEWEST_VARIED
+            fewest = FEWEST_REQUESTS if self.rough else _FEWEST_VARIED
             least_s = seconds * max(measured.span, fewest / max(1, len(begun)))
         margin = measured.per_s("total_tokens").share
         if len(begun) < FEWEST_REQUESTS:
             margin *= 2  # so few may well agree by chance
-        wanted = _ROUGH_MARGIN if self.record.rough else TIGHT_MARGIN
-        tight_s = min(_seconds_for(measured, margin, wanted), self._patience_s(measured, so_far))
-        return max(least_s, tight_s, _seconds_for(measured, margin, widest_margin(self.record)))
+        tight_s = _seconds_for(measured, margin, TIGHT_MARGIN)
+        tight_s = min(tight_s, self._patience_s(measured, so_far))
+        return max(least_s, tight_s, _seconds_for(measured, margin, widest_margin(self.rough)))
 
     def _for_latencies(self, measured: Throughput, so_far: Window) -> float:
         """Return the length that fixes TTFT and TPOT, which can trade places within one E2E."""
         succeeded, needed_s = measured.begun.succeeded, 0.0
         for metric in ("ttft", "tpot"):
             values = known(succeeded.latency_ms(metric))
-            if len(values) > 1 and not self.record.rough:
+            if len(values) > 1:
                 wanted = _LATENCY_MARGIN * float(values.mean())
                 if metric == "ttft":
                     wanted = max(wanted, _NEGLIGIBLE_TTFT * float(succeeded["e2e_ms"].mean()))
@@ -113,7 +115,7 @@ class StoppingRule:
     def _for_slo(self, measured: Throughput, so_far: Window) -> float:
         """Return the length that gives each limited figure, and tells it from its limit."""
         needed_s, seconds = 0.0, measured.window.seconds
-        if not self.slo or self.record.rough:
+        if not self.slo:
             return 0.0
         for limit in self.slo.limits:
             own = measured.begun.succeeded
@@ -123,7 +125,9 @@ class StoppingRule:
                 to_tell_s = _seconds_to_tell(measured, own, limit)
                 needed_s = max(needed_s, min(to_tell_s, self._patience_s(measured, so_far)))
                 needed_s = max(needed_s, seconds * (_fewest_for(limit) / len(own)))
-        return needed_s
+        # A rough cell does without a figure that is out of its reach.
+        out_of_reach = needed_s >= self._seconds(_ROUGH_S) * seconds / so_far.seconds
+        return 0.0 if self.rough and out_of_reach else needed_s
 
     def _judge_rate(self, rows: Rows, so_far: Window, load: Rate) -> tuple[Window, float, float]:
         stretch = self._later_half(so_far) if drift(rows, so_far, load) else so_far
@@ -149,9 +153,7 @@ class StoppingRule:
             window.seconds * (_FEWEST_VARIED / requests),
             min(window.seconds * _FEWEST_ARRIVALS / requests, patience_s),
             min(_seconds_for(measured, margin, _OPEN_LATENCY_MARGIN), patience_s),
-            _seconds_for(
-                measured, measured.per_s("total_tokens").share, widest_margin(self.record)
-            ),
+            _seconds_for(measured, measured.per_s("total_tokens").share, widest_margin(self.rough)),
             self._for_slo(measured, so_far),
         )
         if verdict is None or not is_nominal or drift(rows, window, load):
@@ -180,7 +182,8 @@ class StoppingRule:
 
     def _patience_s(self, measured: Throughput, so_far: Window) -> float:
         """Return the window's length past which a tighter figure is not worth the time."""
-        patience_s = self._seconds(_ROUGH_S if self.record.rough else _LONG_S)
+        hurried = self.rough and not self.record.uniform  # like requests are soon tight
+        patience_s = self._seconds(_ROUGH_S if hurried else _LONG_S)
         return patience_s * measured.window.seconds / so_far.seconds
 
     def _seconds(self, modelled_s: float) -> float:
