@@ -48,6 +48,10 @@ def judge(server):
     slo = {"slo": server.slo()} if sizes else {}
     run = sweep(server, "first", users=typed(levels), seed=server.number, label="first", **slo)
     result = run.result()
+    if result.shape.kind == "still_scaling":  # so do as the report says
+        levels += result.shape.next_levels
+        run = sweep(server, "first", resume=True, users=typed(result.shape.next_levels))
+        result = run.result()
     truth = {level: server.closed_loop(level) for level in levels}
     yield from judge_cells(server, result, truth)
     yield from judge_knee(server, result, {level: each[0] for level, each in truth.items()})

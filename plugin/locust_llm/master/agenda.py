@@ -1,5 +1,6 @@
 """Which cells a run has still to measure, going by its plan and by what its folder holds."""
 
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +14,10 @@ from locust_llm.analysis.questions import (
 )
 from locust_llm.master.links import AnalysisLink
 from locust_llm.master.plan import CurveSpec
-from locust_llm_core.runfolder.keys import CellKey, Load, load_on
+from locust_llm_core.runfolder.keys import CellKey, CurveKey, Load, load_on
 from locust_llm_core.runfolder.records import CellRecord, RunInfo
+
+_FEWEST_FOR_ROUGH = 3  # of fewer levels, nearly all decide the answer
 
 
 class Choice(NamedTuple):
@@ -36,6 +39,9 @@ class Agenda:
         self._invalid: list[CellRecord] = []  # from before the resume, so each is run again once
         if info.finished_cells:
             self._invalid = self._records(analysis.ask(FindInvalidCells(self._folder), CellNumbers))
+        self._levels_at_start = Counter(curve.key for curve, _ in self.remaining)
+        self._measured_again: Counter[CurveKey] = Counter()
+        self._searched: set[CurveKey] = set()
 
     @property
     def remaining(self) -> list[tuple[CurveSpec, Load]]:
@@ -50,6 +56,20 @@ class Agenda:
         searching = any(each.levels_to_choose and not each.loads for each in self._curves.values())
         return None if searching else len(self._all_keys())
 
+    def loads_left(self, curve: CurveSpec) -> list[Load]:
+        return [load for each, load in self.remaining if each is curve]
+
+    def starts_rough(self, curve: CurveSpec) -> bool:
+        """Tell whether the curve's known levels get a short window first."""
+        return self._levels_at_start[curve.key] >= _FEWEST_FOR_ROUGH
+
+    def is_searched(self, curve: CurveSpec) -> bool:
+        """Tell whether the curve's results have called for their last cell."""
+        return curve.key in self._searched
+
+    def measured_again(self, curve: CurveSpec) -> int:
+        return self._measured_again[curve.key]
+
     def is_invalid(self, key: CellKey) -> bool:
         return any(record.key == key for record in self._invalid)
 
@@ -63,6 +83,13 @@ class Agenda:
 
     def choose_level(self, curve: CurveSpec) -> Choice | None:
         """Return a further cell for a curve whose known ones are measured, if it needs one."""
+        if not (choice := self._further_cell(curve)):
+            self._searched.add(curve.key)
+        elif choice.again:
+            self._measured_again[curve.key] += 1
+        return choice
+
+    def _further_cell(self, curve: CurveSpec) -> Choice | None:
         records = [record for record in self._info.finished_cells if record.key.curve == curve.key]
         loads, cells_left = [record.key.load for record in records], self.levels_left(curve)
         if not (cells_left or any(record.rough for record in records)):

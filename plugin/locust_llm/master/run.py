@@ -13,6 +13,7 @@ from locust_llm.analysis.process import AnalysisProcess
 from locust_llm.analysis.questions import WriteReport, WrittenReport
 from locust_llm.client.target import Target
 from locust_llm.master.class_hosts import preflight_each_host
+from locust_llm.master.forecast import roughly
 from locust_llm.master.links import AnalysisLink, OutputLink, WorkersLink
 from locust_llm.master.manual import ManualLoad
 from locust_llm.master.options import RunOptions
@@ -77,6 +78,12 @@ class Run:
         """The attempt that is running now."""
         latest = self.runner.attempt if self.runner and self.stage == "load" else None
         return latest if latest and latest.record.state == "running" else None
+
+    @property
+    def time_left(self) -> str:
+        """Say how long a sweep should still take. Nothing for any other test."""
+        forecast = self.cells.forecast if isinstance(self.cells, Sweep) else None
+        return roughly(forecast.seconds_left()) if forecast else ""
 
     def run(self) -> None:
         """Block until the run is over. `exit_code` and `error` then say how it went."""

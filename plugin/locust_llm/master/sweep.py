@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from locust_llm.master.agenda import Agenda
+from locust_llm.master.forecast import Forecast
 from locust_llm.master.options import RunOptions
 from locust_llm.master.phases import Timing
 from locust_llm.master.plan import CurveSpec
@@ -13,7 +14,6 @@ from locust_llm_core.runfolder.keys import CellKey, Load, Users, describe_load
 from locust_llm_core.runfolder.records import CellRecord
 
 _ATTEMPTS = 3
-_FEWEST_FOR_ROUGH = 4  # of fewer levels, nearly all decide the answer
 
 
 class Sweep:
@@ -25,6 +25,7 @@ class Sweep:
             time_scale=recorder.info.server.time_scale,
         )
         self._agenda = Agenda(runner.setups, recorder.info, recorder.folder, runner.analysis)
+        self.forecast: Forecast | None = None  # once the sweep runs
 
     @property
     def planned(self) -> int | None:
@@ -43,10 +44,11 @@ class Sweep:
                 f"After its planned levels, each curve gets up to {further} more, to find where "
                 f"it stops scaling. To choose all levels yourself, give {flag('users')}."
             )
+        self.forecast = Forecast(runner, self._agenda, self._timing)
+        self.forecast.announce()
         for curve in runner.setups:
-            loads = [load for each, load in self.remaining if each is curve]
-            timing = replace(self._timing, rough=len(loads) >= _FEWEST_FOR_ROUGH)
-            for load in loads:
+            timing = replace(self._timing, rough=self._agenda.starts_rough(curve))
+            for load in self._agenda.loads_left(curve):
                 if self._agenda.is_invalid(CellKey(curve.key, load)):
                     runner.say(f"{_name(curve, load)} was invalid, so it is run again.")
                 self.run_cell(curve, load, timing)
@@ -105,6 +107,8 @@ class Sweep:
         if timing.duration_s is None and not record.finite:
             runner.analysis.wake()  # its imports then fall in the warm-up
         while window is None:
+            if self.forecast:
+                self.forecast.keep_current()
             window = runner.step(attempt)
         attempt.liveness.confirm_after_failures()
         runner.finish(attempt, *window)

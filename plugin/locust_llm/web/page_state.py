@@ -81,6 +81,7 @@ class PageState:
             "workers": record.workers,
             "phase": phases.phase,
             "progress": phases.share_done,
+            "time_left": self.run.time_left,
             "window_s": max(0.0, phases.settled_at - phases.start) if phases.start else 0.0,
             "has_enough": self.answer.has_enough(attempt),
         }

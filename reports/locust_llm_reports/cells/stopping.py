@@ -23,6 +23,7 @@ from locust_llm_reports.cells.window import Window
 KEPT_UP_SHARE = 0.9  # of the requests that arrived
 TIGHT_MARGIN = 0.025  # half of the smallest gain that the curve rules look for
 _ROUGH_S, _LONG_S, _LONGEST_S, _LONGEST_RATE_S = 30, 120, 300, 900
+_LONGEST_DECIDING_S = 600
 _LATENCY_MARGIN, _OPEN_LATENCY_MARGIN = 0.03, 0.10
 _NEGLIGIBLE_TTFT = 0.005  # of E2E
 _FEWEST_VARIED, _FEWEST_ARRIVALS, _MOST_ARRIVALS = 20, 100, 20_000
@@ -78,8 +79,9 @@ class StoppingRule:
             needed_s = max(needed_s, self._for_latencies(measured, so_far))
         if drifting and so_far.seconds < self._seconds(_LONG_S):
             needed_s = max(needed_s, _LEAST_GROWTH * window.seconds)
+        longest_s = self._seconds(_LONGEST_S if self.rough or uniform else _LONGEST_DECIDING_S)
         # Two requests are the least that give an interval, however long they take.
-        return window, needed_s, max(self._seconds(_LONGEST_S), 2 * measured.span * window.seconds)
+        return window, needed_s, max(longest_s, 2 * measured.span * window.seconds)
 
     def _for_throughput(self, measured: Throughput, so_far: Window) -> float:
         begun, seconds = measured.begun, measured.window.seconds
@@ -97,7 +99,7 @@ class StoppingRule:
             margin *= 2  # so few may well agree by chance
         tight_s = _seconds_for(measured, margin, TIGHT_MARGIN)
         tight_s = min(tight_s, self._patience_s(measured, so_far))
-        return max(least_s, tight_s, _seconds_for(measured, margin, widest_margin(self.rough)))
+        return max(least_s, tight_s, _seconds_for(measured, margin, widest_margin(self._hurried)))
 
     def _for_latencies(self, measured: Throughput, so_far: Window) -> float:
         """Return the length that fixes TTFT and TPOT, which can trade places within one E2E."""
@@ -177,13 +179,17 @@ class StoppingRule:
         first, last = (float(places[index]) for index in np.unravel_index(best, miss.shape))
         return Window(stretch.start + first, stretch.start + last), is_nominal
 
+    @property
+    def _hurried(self) -> bool:
+        """Like requests are soon tight, so there a rough cell saves only on an SLO's figures."""
+        return self.rough and not self.record.uniform
+
     def _later_half(self, window: Window) -> Window:
         return Window(window.start + window.seconds / 2 // self.grid_s * self.grid_s, window.end)
 
     def _patience_s(self, measured: Throughput, so_far: Window) -> float:
         """Return the window's length past which a tighter figure is not worth the time."""
-        hurried = self.rough and not self.record.uniform  # like requests are soon tight
-        patience_s = self._seconds(_ROUGH_S if hurried else _LONG_S)
+        patience_s = self._seconds(_ROUGH_S if self._hurried else _LONG_S)
         return patience_s * measured.window.seconds / so_far.seconds
 
     def _seconds(self, modelled_s: float) -> float:

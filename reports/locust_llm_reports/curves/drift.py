@@ -40,7 +40,9 @@ def cells_to_check(
     before = [cell for cell in usable if places[cell.key] < earlier_attempts]
     if before and places[unchecked[-1].key] >= earlier_attempts:
         return [_telling_of_capacity(before, unchecked[-1])]
-    return [_quickest(usable[: len(usable) // 3])] if len(usable) >= _FEWEST_CELLS else []
+    if len(usable) < _FEWEST_CELLS:
+        return []
+    return [_quickest(usable[: max(2, len(usable) // 3)])]
 
 
 def _places(attempts: Sequence[CellRecord]) -> dict[CellKey, int]:

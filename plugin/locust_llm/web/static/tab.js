@@ -65,7 +65,8 @@ function statusText(state) {
   if (state.hold) return `${what}, ${heldSoFar(now)} ${counts}`;
   const phase = now.phase === "measuring" ? `measuring, ${Math.floor(now.progress * 100)}%` : now.phase;
   const place = finished < planned ? `Level ${finished + 1} of ${planned}` : `After ${finished} levels`;
-  return `${planned ? place : `Level ${finished + 1}`}: ${what}, ${phase}. ${counts}`;
+  const left = now.time_left ? ` Time left: ${now.time_left}.` : "";
+  return `${planned ? place : `Level ${finished + 1}`}: ${what}, ${phase}. ${counts}${left}`;
 }
 
 function heldSoFar({ phase, window_s, has_enough }) {
