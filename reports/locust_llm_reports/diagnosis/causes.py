@@ -47,10 +47,10 @@ def explain(cell: CellSummary, record: CellRecord, requests: Rows, itl: Rows, ru
         return
     window = Window(record.window_start, record.window_end)
     longest_gap_s = itl["itl_ms"].max() / 1e3 if len(itl) else math.inf
-    whole = requests
+    paced = requests
     if record.uniform:  # a steady start's short requests have a pace of their own
-        whole = requests.where(~(requests["asked_output_tokens"] < (record.output_tokens or 0)))
-    warnings = list(check_stalls(whole, window, record.loop_lag_max_ms / 1e3, longest_gap_s))
+        paced = requests.where(~(requests["asked_output_tokens"] < (record.output_tokens or 0)))
+    warnings = list(check_stalls(paced, window, record.loop_lag_max_ms / 1e3, longest_gap_s))
     _add_shared_prefix(cell, requests)
     resets = 0
     if not run.server.empty:
