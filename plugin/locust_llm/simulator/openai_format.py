@@ -109,7 +109,9 @@ class Envelope:
 
     def __init__(self, model: str, chat: bool, stream: bool) -> None:
         self._chat = chat
-        kind = "chat.completion" + ".chunk" * stream if chat else "text_completion"
+        kind = "text_completion"
+        if chat:
+            kind = "chat.completion.chunk" if stream else "chat.completion"
         self._head = {
             "id": f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex}",
             "object": kind,

@@ -204,10 +204,13 @@ def _cautions(
         elif source.info and (source.info.state != "finished" or not source.all_cells):
             kept = say.counted(len(source.cells), "finished cell")
             resume = f"locust-llm run --resume --out {shlex.quote(str(source.path))}"
-            yield (
+            how_far = (
                 f"The run of {source.labels[0]} {_UNFINISHED.get(source.info.state, 'ended')}. "
                 f"It has {kept if source.cells else 'no finished cell'}."
-            ) + f" To run what is missing: {resume}" * source.info.resumable
+            )
+            if source.info.resumable:
+                how_far += f" To run what is missing: {resume}"
+            yield how_far
     cells = [cell for source in sources for cell in source.all_cells]
     if invalid := sum(cell.verdict == "invalid" for cell in cells):
         total = say.counted(len(cells), "cell")
@@ -231,7 +234,7 @@ def _grouped(result: CurveResult, remarks: Iterable[tuple[float, str, str]]) -> 
     lines, said = [], set()
     for (sentence, fix), (*most, last) in levels.items():
         where = say.listed([*map(say.exact, most), say.load(last, result.curve.unit)])
-        lines.append(f"{where}: {sentence}" + f" {fix}" * (fix not in said))
+        lines.append(f"{where}: {sentence}" if fix in said else f"{where}: {sentence} {fix}")
         said.add(fix)
     return Notes(say.subject(result), lines) if lines else None
 
