@@ -12,6 +12,8 @@ from locust_llm_core.runfolder.writer import append_itl, append_requests
 class RecordedRun:
     """A server with `seats` seats, each taking `service_s` a request. Further users queue."""
 
+    batch = 0  # if set, its requests are for embeddings
+
     def __init__(self, folder, label="model", seats=16, service_s=0.5, simulated=False, **options):
         folder.mkdir(parents=True)
         self.folder, self.seats, self.service_s = folder, seats, service_s
@@ -53,10 +55,13 @@ class RecordedRun:
                     wait_ms=0.1,
                     open_ms=took_s * 1e3,
                     asked_input_tokens=tokens[0],
-                    asked_output_tokens=tokens[1],
+                    asked_output_tokens=tokens[1] or None,
                 )
                 if error and len(rows) % 10 == 0:
                     row.status, row.error = "http_error", error
+                elif self.batch:
+                    row.inputs, row.e2e_ms, row.mistimed = self.batch, took_s * 1e3, user == 50
+                    row.input_tokens, row.output_tokens = tokens
                 else:
                     row.ttft_ms, row.e2e_ms = (took_s - decode_s) * 1e3, took_s * 1e3
                     row.input_tokens, row.output_tokens = tokens
@@ -64,7 +69,7 @@ class RecordedRun:
                 rows.append(row)
                 now += took_s
         gaps = Counter()
-        count_gaps(gaps, [decode_s / tokens[1]] * 200)
+        count_gaps(gaps, [decode_s / tokens[1]] * 200 if tokens[1] else [])
         append_requests(self.folder, rows)
         append_itl(self.folder, number, 1, dict.fromkeys(parts or [profile], gaps))
         record = CellRecord(
@@ -72,7 +77,7 @@ class RecordedRun:
             profile=profile,
             users=users,
             input_tokens=tokens[0],
-            output_tokens=tokens[1],
+            output_tokens=tokens[1] or None,
             window_start=start,
             window_end=end,
             rows=len(rows),

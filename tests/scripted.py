@@ -196,7 +196,7 @@ class Server(socketserver.ThreadingTCPServer):
             return [self._routes[path] or response(404)]
         if path == "/tokenize":
             return [response(200, {"count": len(call.text.split())})]
-        if not path.endswith("/completions"):
+        if not path.endswith(("/completions", "/embeddings")):
             return [response(404)]
         if self._models and call.body["model"] not in self._models:
             return [response(404, {"error": "no such model"})]

@@ -35,6 +35,8 @@ def send(name, host, transport, timeout_s=20, times=1, pause_s=0, ca_pem=None, *
     pool = Pool(Target(host=host, model="m", api_key_env="OPENAI_API_KEY", **options))
     endpoint, max_tokens = job.get("endpoint", "chat"), job.get("max_tokens", 8)
     body = {"messages": [{"content": "hi"}]} if endpoint == "chat" else {"prompt": "hi"}
+    if endpoint == "embeddings":
+        body = {"input": ["hi"] * job["inputs"]}
     request = Request(
         profile=name, endpoint=endpoint, body=body, max_tokens=max_tokens, needs_text=True
     )

@@ -75,6 +75,15 @@ def test_replies_that_end_with_no_error_are_called_dropped():
     assert "10 of 114 requests were dropped" in complaints(rows, scrapes)
 
 
+def test_the_server_counts_each_text_of_a_batch_as_a_request():
+    rows = pd.DataFrame(steady())
+    scrapes = scrapes_of(rows)
+    assert (
+        complaints(rows.assign(inputs=16), scrapes.assign(finished=16 * scrapes["finished"])) == ""
+    )
+    assert "answered elsewhere" in complaints(rows.assign(inputs=16), scrapes)
+
+
 def test_cache_hits_show_even_where_replies_do_not_count_them():
     rows = pd.DataFrame(steady())
     scrapes = scrapes_of(rows).assign(cached_tokens=lambda table: table["input_tokens"] * 0.5)

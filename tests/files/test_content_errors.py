@@ -45,7 +45,7 @@ def load(tmp_path):
         (TEXT + "response_format: {label: string}", 4, "is not a JSON Schema"),
         (TEXT + "response_format: {type: json_schema}", 4, "json_schema is missing"),
         (TEXT + "response_format: gone.json", 4, "there is no such file"),
-        (TEXT + PROPERTY + "{type: text}", 7, "label.type: is not valid JSON Schema"),
+        (TEXT + PROPERTY + "{type: text}", 7, "label.type: is not valid JSON Schema: use object"),
         (TEXT + PROPERTY + "string", 7, "label: is not valid JSON Schema"),
         (TEXT + PROPERTY + "{enums: [a]}", 7, "Did you mean enum?"),
         (TEXT + PROPERTY + "{$ref: '#/$defs/label'}", 7, "names nothing in this schema"),
@@ -81,7 +81,7 @@ def test_a_huge_or_broken_image_is_refused_by_name(load, tmp_path, monkeypatch):
 
 
 def test_a_schemas_file_reads_as_editors_save_it_and_its_errors_have_its_own_lines(load, tmp_path):
-    count = {"type": ["integer", "null"], "minimum": 0, "default": None}
+    count = {"type": ["integer", "null"], "minimum": 0, "default": None, "title": "\U0001f4e6"}
     schema = {"type": "object", "properties": {"n": count}, "additionalProperties": False}
     path = tmp_path / "schema.json"
     path.write_text(json.dumps(schema, indent="\t"), "utf-8-sig", newline="\r\n")

@@ -18,11 +18,10 @@ def measure(tmp_path):
     def measure(url, profile, *flags):
         """Returns the rows and the summary, once every request has succeeded and been counted."""
         (path := tmp_path / "profile.yaml").write_text(profile)
-        done = run(
-            url, "--profile", path, "--slo", "e2e_mean<10m", *flags, "--out", tmp_path / "out"
-        )
+        done = run(url, "--profile", path, *flags, "--out", tmp_path / "out")
         print(done.output)
-        assert done.returncode == 0
+        assert done.returncode in (0, 1)  # a slow server may miss a built-in's SLO
+        assert "counts_disagree" not in done.output
         rows = read_csv(tmp_path / "out/requests.csv")
         assert {(row["status"], row["estimated"]) for row in rows} == {("ok", "False")}
         assert_counts_are_the_servers_own(url, tmp_path / "out")

@@ -256,6 +256,13 @@ def test_a_replay_repeats_just_what_the_trace_repeats(tmp_path, block, more):
         assert words_of(replayed(workload, **again)[0])[:8] != prompts[0][:8]
 
 
+def test_ids_that_a_data_frame_made_floats_are_the_same_ids(tmp_path):
+    rows = sessions(512, 5)
+    floats = [row | {"hash_ids": list(map(float, row["hash_ids"]))} for row in rows]
+    logs = (read_log(write_lines(tmp_path / "t.jsonl", each)) for each in (rows, floats))
+    assert next(logs).hash_ids == next(logs).hash_ids != []
+
+
 def test_prefixes_that_cannot_be_replayed_are_named(tmp_path):
     trace = {"process": "trace", "path": write_lines(tmp_path / "t.jsonl", sessions(512, 5))}
     assert "no prefixes are replayed" in loaded(arrivals=trace, input_tokens=100).notes[-1]

@@ -329,6 +329,11 @@ class Part(msgspec.Struct, kw_only=True):
         return self.endpoint == "embeddings"
 
     @property
+    def has_turns(self) -> bool:
+        """Tell whether a conversation may have several requests."""
+        return bool(self.tool_calls or (self.turns and self.turns.largest > 1))
+
+    @property
     def mean_requests(self) -> float:
         """Return the requests in a conversation."""
         turns, calls = (each.mean if each else 0 for each in (self.turns, self.tool_calls))

@@ -230,7 +230,12 @@ def requests_of(curve: CurveSpec, load: Load, timing: Timing) -> Requests:
 
 
 def _many_turns(part: Part) -> int:
-    """Return the turns that all but a few of its conversations stay within."""
+    """Return the requests that all but a few of its conversations stay within."""
+    calls = part.tool_calls.quantile(0.95) if part.tool_calls else 0
+    return _many_messages(part) * (1 + calls)
+
+
+def _many_messages(part: Part) -> int:
     if not part.turns:
         return 1
     turns = part.turns.quantile(0.95)

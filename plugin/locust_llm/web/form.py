@@ -41,7 +41,7 @@ def field_names() -> dict[str, str]:
 def has_turns(workload: Workload | None) -> bool:
     """Tell whether each arrival is a conversation, which is what a rate then counts."""
     parts = workload.parts if workload else []
-    return any(part.turns and part.turns.largest > 1 for part in parts)
+    return any(part.has_turns for part in parts)
 
 
 def _check_host(typed: str) -> None:

@@ -61,9 +61,10 @@ def _client_lag(record: CellRecord, succeeded: Rows) -> Iterator[CellWarning]:
         (succeeded["frames"] * weights).sum(),
     )
     if share > _SOME_REQUESTS:
+        what = "replies" if succeeded["inputs"].any() else "first tokens"
         yield CellWarning(
             "client_lag",
-            f"{share:.1%} of first tokens were read too late to be timed; the generator ran up to "
+            f"{share:.1%} of {what} were read too late to be timed; the generator ran up to "
             f"{record.loop_lag_max_ms:,.0f} ms behind.",
             "invalid" if share > 0.10 else "suspect",
         )

@@ -10,6 +10,7 @@ from locust_llm_reports.cells.turns import cached_share, task_figures, turn_figu
 from locust_llm_reports.cells.window import Successes, Window
 
 _SOME_TOKENS = 0.05
+_LONGEST_TEMPLATE_TOKENS = 64  # prompts that share no more than this share only a chat template
 
 
 def add_workload_figures(cell: CellSummary, rows: Rows, window: Window) -> None:
@@ -46,7 +47,9 @@ def _add_true_lengths(cell: CellSummary, succeeded: Rows) -> None:
 def _add_cache_shares(cell: CellSummary, succeeded: Rows) -> None:
     inputs, cacheable = succeeded["input_tokens"], np.nan_to_num(succeeded["cacheable_tokens"])
     allowed = np.fmin(cacheable, inputs).sum()
-    if allowed > _SOME_TOKENS * np.nansum(inputs):
+    # A later turn's cacheable_tokens is only a ceiling, since it counts replies at their limits.
+    is_known = not cell.has_turns and cacheable.max() > _LONGEST_TEMPLATE_TOKENS
+    if is_known and allowed > _SOME_TOKENS * np.nansum(inputs):
         cell.figures["cache_allowed_share"] = float(allowed / np.nansum(inputs))
     if (reached := cached_share(succeeded)) is not None:
         cell.figures["cache_hit_share"] = reached

@@ -13,6 +13,7 @@ from locust_llm_reports.content.replicas import (
     replicas_and_cost,
     unit_costs,
 )
+from locust_llm_reports.content.workloads import workload_sentences
 from locust_llm_reports.curves.curve import ratio
 from locust_llm_reports.curves.safety import is_unsafe, obstacle, only_sheds
 from locust_llm_reports.curves.shape import interactive_limits
@@ -25,6 +26,7 @@ def curve_answer(result: CurveResult, chart: Chart | None = None) -> Answer:
         *_scaling(result),
         *_cap(result),
         *_ranges(result),
+        *workload_sentences(result),
         *_why(result),
         *replicas_and_cost(result),
         *_doubts(result),
@@ -40,7 +42,7 @@ def context_answer(results: Sequence[CurveResult]) -> Answer:
     lowest = [cell for cell in cells if cell.level == min(each.level for each in cells)]
     lowest.sort(key=lambda cell: cell.input_tokens or 0)
     sentences = []
-    column = say.latency_column(lowest, "ttft", first="p50")
+    column = say.latency_column(lowest, lowest[0].wait_metric if lowest else "ttft", first="p50")
     if column and len(timed := [cell for cell in lowest if column in cell.figures]) > 1:
         short, long = (
             f"{say.duration(cell.figures[column])} at {cell.input_tokens:,} tokens"
@@ -156,6 +158,8 @@ def _state(result: CurveResult, cell: CellSummary) -> str:
     """What one gets at a level."""
     latencies = say.latencies(cell)
     rate = say.throughput(result.curve, cell)
+    if inputs := cell.figures.get("inputs_per_s"):
+        rate += f" and {say.number(inputs)} inputs/s"
     return f"{rate}, with {say.listed(latencies)}" if latencies else rate
 
 

@@ -161,7 +161,7 @@ def gate_answer(gate: RegressionGate) -> Answer:
         headline = f"Failed: {say.counted(len(sentences), 'regression')} of more than {limit}."
         return Answer("Regression gate", headline, sentences)
     levels = say.counted(gate.compared, "level")
-    checked = f"Throughput, TTFT, E2E and failures were compared at {levels}, where measured."
+    checked = f"Throughput, latency and failures were compared at {levels}, where measured."
     if missing := gate.not_compared:
         checked += f" Not compared, for lack of a valid cell: {say.counted(missing, 'level')}."
     headline = f"Passed: nothing is over {limit} worse and beyond its error bars."

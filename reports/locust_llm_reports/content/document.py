@@ -184,6 +184,7 @@ class Document:
     cautions: list[str]  # what to know before believing any figure
     sections: list[Section]
     first_screen: FirstScreen = field(default_factory=FirstScreen)
+    has_first_token: bool = True  # a report on embeddings alone explains no term for tokens
 
     @property
     def charts(self) -> list[Chart]:

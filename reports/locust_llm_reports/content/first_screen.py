@@ -35,7 +35,7 @@ def decision_table(results: Sequence[CurveResult]) -> ReportTable | None:
 
     waits = (say.latency_column(cells, metric) for metric in _wait_metrics(cells))
     unit_cost = next((n for n in _UNIT_COSTS if all(n in c.figures for c in cells)), None)
-    throughputs = dict.fromkeys(result.curve.figure for result in results)
+    throughputs = dict.fromkeys([*(result.curve.figure for result in results), "inputs_per_s"])
     verdicts = [cell.verdict if cell else NOTHING for cell in planned]
     columns = filled(
         Column("Model", [result.curve.label for result in results], numeric=False),

@@ -31,6 +31,7 @@ from locust_llm_reports.content.document import (
     Section,
 )
 from locust_llm_reports.content.first_screen import decision_table, doubts
+from locust_llm_reports.content.workloads import workload_tables
 from locust_llm_reports.sources.source import Source
 
 _MOST_DECISIONS = 6
@@ -95,6 +96,7 @@ def outline(
             map(over_time.outages_table, courses),
         ),
         _section("Figures", (make(f) for f in results for make in (tables.figures, tables.parts))),
+        _section("Turns, cache hits and lengths", *map(workload_tables, results)),
         _section("Side by side", (comparison.multipliers(c) for c in comparisons if c.differences)),
         _section("Replicas and cost", map(tables.costs, results)),
         _section("Autoscaling", [tables.thresholds(thresholds)], files),
@@ -109,7 +111,8 @@ def outline(
     cautions = list(dict.fromkeys(_cautions(sources, results, comparisons)))
     sections = [section for section in sections if section.blocks]
     title = f"{title} under a changing load" if courses and not results else f"Capacity of {title}"
-    return Document(title, cautions, sections, first_screen)
+    streams = any(cell.has_first_token for source in sources for cell in source.all_cells)
+    return Document(title, cautions, sections, first_screen, streams)
 
 
 def _timelines(sources: Sequence[Source], results: Sequence[CurveResult]) -> dict[Source, Chart]:

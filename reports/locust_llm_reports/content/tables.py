@@ -32,7 +32,7 @@ _SERVER_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 _SERVER_NOTES = {
-    "Queue wait": "Queue wait and prefill are the two parts of the mean TTFT.",
+    "Queue wait": "Queue wait and prefill are the two parts of the mean {wait}.",
     "Of compute": "Shares are of the hardware's published peaks, for bf16.",
     "Server count": "Server count is its tokens/s over ours; a window's edges move it a little.",
 }
@@ -42,7 +42,7 @@ def filled(*columns: Column) -> list[Column]:
     return [column for column in columns if set(column.values) - {NOTHING}]
 
 
-def _figure(
+def figure_column(
     cells: Sequence[CellSummary],
     heading: str,
     name: str,
@@ -53,7 +53,7 @@ def _figure(
     return Column(heading, values, detail=detail)
 
 
-def _levels(cells: Sequence[CellSummary]) -> Column:
+def levels_column(cells: Sequence[CellSummary]) -> Column:
     heading = "Users" if cells[0].axis == "users" else "Rate"
     return Column(heading, [say.exact(cell.level) for cell in cells])
 
@@ -62,7 +62,7 @@ def _latencies(cells: Sequence[CellSummary], metric: str, detail: bool = False) 
     """The middle and the tail; a narrow terminal keeps one."""
     middle, tail = (say.latency_column(cells, metric, first) for first in ("p50", "p95"))
     return [
-        _figure(cells, say.figure_name(name), name, say.duration, detail or name != tail)
+        figure_column(cells, say.figure_name(name), name, say.duration, detail or name != tail)
         for name in dict.fromkeys(filter(None, (middle, tail)))
     ]
 
@@ -101,9 +101,12 @@ def _differs_from_load(cells: Sequence[CellSummary]) -> bool:
 
 
 def _waited(cells: Sequence[CellSummary]) -> bool:
-    """Whether requests left late enough to matter beside their TTFT."""
-    pairs = ((c.figures.get("wait_mean_ms", 0), c.figures.get("ttft_mean_ms", 0)) for c in cells)
-    return any(wait_ms > max(1, 0.05 * ttft_ms) for wait_ms, ttft_ms in pairs)
+    """Whether requests left late enough to matter beside their latency."""
+    return any(
+        c.figures.get("wait_mean_ms", 0)
+        > max(1, 0.05 * c.figures.get(f"{c.wait_metric}_mean_ms", 0))
+        for c in cells
+    )
 
 
 def _cap_row(result: CurveResult) -> int | None:
@@ -147,17 +150,21 @@ def figures(result: CurveResult) -> ReportTable:
     ]
     within = [_SLO_RESULTS.get(obstacle(cell, result.slo), "missed") for cell in cells]
     columns = filled(
-        _levels(cells),
-        _figure(cells if _differs_from_load(cells) else [], "In flight", "mean_in_flight"),
-        _figure(cells, say.UNITS[curve.figure].capitalize(), curve.figure),
+        levels_column(cells),
+        figure_column(cells if _differs_from_load(cells) else [], "In flight", "mean_in_flight"),
+        figure_column(cells, say.UNITS[curve.figure].capitalize(), curve.figure),
         Column("Error", [_margin(cell, curve.figure) for cell in cells], detail=True),
-        _figure(cells, "Scaling", "normalized_throughput", lambda value: f"{value:.2f}x"),
-        *(_figure(cells, rates[n], n, detail=True) for n in rates if n != "input_tokens_per_s"),
+        figure_column(cells, "Scaling", "normalized_throughput", lambda value: f"{value:.2f}x"),
+        *(
+            figure_column(cells, rates[n], n, detail=True)
+            for n in rates
+            if n != "input_tokens_per_s"
+        ),
         *_with_limited(latencies, cells, result.slo),
-        _figure(cells if _waited(cells) else [], "Send wait", "wait_mean_ms", say.duration),
-        _figure(cells, "Goodput", "goodput_per_s"),
+        figure_column(cells if _waited(cells) else [], "Send wait", "wait_mean_ms", say.duration),
+        figure_column(cells, "Goodput", "goodput_per_s"),
         Column("SLO", within if result.slo else [], numeric=False),
-        _figure(cells, "Requests", "requests", say.exact, detail=True),
+        figure_column(cells, "Requests", "requests", say.exact, detail=True),
         Column("Failed", [_failed(cell) for cell in cells]),
         Column("Verdict", [cell.verdict for cell in cells], numeric=False),
     )
@@ -174,10 +181,11 @@ def parts(result: CurveResult) -> ReportTable | None:
     if not cells:
         return None
     columns = filled(
-        _levels(cells),
+        levels_column(cells),
         Column("Part", [cell.profile for cell in cells], numeric=False),
-        _figure(cells, "Requests/s", "requests_per_s"),
-        _figure(cells, "Tokens/s", "total_tokens_per_s", detail=True),
+        figure_column(cells, "Requests/s", "requests_per_s"),
+        figure_column(cells, "Inputs/s", "inputs_per_s"),
+        figure_column(cells, "Tokens/s", "total_tokens_per_s", detail=True),
         *(
             column
             for metric in METRICS
@@ -191,8 +199,8 @@ def parts(result: CurveResult) -> ReportTable | None:
 def costs(result: CurveResult) -> ReportTable | None:
     cells, options = result.curve.cells, result.source.options
     columns = filled(
-        _figure(cells, "Replicas", "replicas_needed", say.exact),
-        *(_figure(cells, heading, name, say.money) for name, heading in _COSTS.items()),
+        figure_column(cells, "Replicas", "replicas_needed", say.exact),
+        *(figure_column(cells, heading, name, say.money) for name, heading in _COSTS.items()),
     )
     if not columns:
         return None
@@ -206,7 +214,7 @@ def costs(result: CurveResult) -> ReportTable | None:
         notes.append("Each bears the whole price, so do not add them up.")
     found = ("slo_unmeasured" if c.verdict == "invalid" else obstacle(c, result.slo) for c in cells)
     safe = [_SAFETY.get(each, "no") for each in found]
-    columns = [_levels(cells), *columns, Column("Safe", safe, numeric=False)]
+    columns = [levels_column(cells), *columns, Column("Safe", safe, numeric=False)]
     return ReportTable(say.subject(result), columns, " ".join(notes), _cap_row(result))
 
 
@@ -215,7 +223,7 @@ def server(result: CurveResult) -> ReportTable | None:
     causes = [cell.diagnosis.cause if cell.diagnosis else NOTHING for cell in cells]
     columns = filled(
         *(
-            _figure(
+            figure_column(
                 cells,
                 heading,
                 name,
@@ -229,9 +237,14 @@ def server(result: CurveResult) -> ReportTable | None:
     )
     if not columns:
         return None
-    notes = (_SERVER_NOTES[c.heading] for c in columns if c.heading in _SERVER_NOTES)
+    wait = "TTFT" if cells[-1].has_first_token else "time of one input"
+    notes = [
+        _SERVER_NOTES[c.heading].format(wait=wait) for c in columns if c.heading in _SERVER_NOTES
+    ]
+    if any(c.inputs_per_request > 1 and "server_running_mean" in c.figures for c in cells):
+        notes.append("The server counts each input of a batch as running or waiting.")
     return ReportTable(
-        say.subject(result), [_levels(cells), *columns], " ".join(notes), _cap_row(result)
+        say.subject(result), [levels_column(cells), *columns], " ".join(notes), _cap_row(result)
     )
 
 
@@ -245,7 +258,7 @@ def failures(result: CurveResult) -> ReportTable | None:
     if not rows:
         return None
     columns = [
-        _levels([cell for cell, _ in rows]),
+        levels_column([cell for cell, _ in rows]),
         Column("Cause", [cause.status for _, cause in rows], numeric=False),
         Column("Requests", [say.exact(cause.count) for _, cause in rows]),
         Column("Commonest message", [cause.example for _, cause in rows], numeric=False),

@@ -16,6 +16,8 @@ UNITS = {
     "input_tokens_per_s": "input tokens/s",
     "output_tokens_per_s": "output tokens/s",
     "requests_per_s": "requests/s",
+    "inputs_per_s": "inputs/s",
+    "images_per_s": "images/s",
 }
 AXES = {"users": "Users", "rate": "Arrivals/s"}
 

@@ -84,19 +84,29 @@ def _read_server(
         "server_preemptions": inside.rise("preemptions"),
     }
     # The server times a request when it ends, so these cover the ends of the window's requests.
-    ends = window.begun(rows.succeeded).ended_at
-    if len(ends):
+    succeeded = window.begun(rows.succeeded)
+    if len(ends := succeeded.ended_at):
         margin_s = 2.0 if record.finite else 0.0
         timed = ServerWindow.of(server, Window(ends.min() - margin_s, ends.max() + margin_s))
         finished = timed.rise("finished")
-        if finished and (finished == len(ends) or not record.finite):
+        if finished and (finished == succeeded["inputs"].clip(1).sum() or not record.finite):
             for name, counter in (("queue_wait", "queue_s"), ("prefill", "prefill_s")):
                 if (seconds := timed.rise(counter)) is not None:
                     figures[f"{name}_mean_ms"] = seconds / finished * 1e3
+    expects_hits = cell.has_turns or "cache_allowed_share" in cell.figures
+    if expects_hits and "cache_hit_share" not in cell.figures:
+        figures["cache_hit_share"] = _counted_hit_share(server, window.start, rows.ended_at.max())
     cell.figures |= {name: float(value) for name, value in figures.items() if pd.notna(value)}
     if not held.resets:
         cell.diagnosis = _queue_cause(cell, inside, rows, run.info.server)
     return [*check_counts(rows, held), *check_simulator(cell.figures.get("e2e_mean_ms"), held)]
+
+
+def _counted_hit_share(server: pd.DataFrame, start: float, end: float) -> float | None:
+    """Return the share of input that hit the cache, between the scrapes around these times."""
+    counted = ServerWindow.of(server, Window(start - 1, end + 1))
+    hits, tokens = counted.rise("cached_tokens"), counted.rise("input_tokens")
+    return hits / tokens if hits is not None and tokens and hits <= tokens else None
 
 
 def _requests_that_fit(server: ServerWindow, rows: Rows, engines: int) -> int | None:
@@ -136,7 +146,8 @@ def _queue_cause(
     queued = samples[(samples["waiting"] > 0) & (samples["running"] > 0)]
     if len(queued) < max(_FEWEST_SAMPLES, len(samples) / 2):
         return None
-    queue = f"{figures['server_waiting_mean']:,.1f} requests waited on average"
+    waiters = "requests" if cell.has_first_token else "inputs"
+    queue = f"{figures['server_waiting_mean']:,.1f} {waiters} waited on average"
     if (wait_ms := figures.get("queue_wait_mean_ms")) is not None:
         if wait_ms < 0.05 * figures["e2e_mean_ms"]:  # just for the step in progress
             return None
@@ -146,7 +157,7 @@ def _queue_cause(
         return cache_full(f"{queue} while the KV cache was {usage:.0%} full.", preempts=False)
 
     # By Little's law. A prompt is always in prefill if the token budget is what holds others up.
-    rate = figures["requests_per_s"] / len(replicas)
+    rate = figures["requests_per_s"] * cell.inputs_per_request / len(replicas)
     prefilling = rate * figures.get("prefill_mean_ms", 0) / 1e3 >= 0.9
     plateau = (running == running.max()).mean() >= 0.5
     if prefilling and (not plateau or _steps_are_full(cell, len(replicas))):
@@ -173,7 +184,7 @@ def _steps_are_full(cell: CellSummary, replicas: int) -> bool:
 
 def explain_curves(cells: Sequence[CellSummary], kind: ServerKind = UNKNOWN) -> None:
     """Diagnoses the cells where more requests in flight bought little more throughput."""
-    timed = (c for c in cells if c.verdict != "invalid" and "ttft_mean_ms" in c.figures)
+    timed = (c for c in cells if c.verdict != "invalid" and f"{c.wait_metric}_mean_ms" in c.figures)
     for curve in (each.cells for each in group_curves(timed)):
         for cell in curve:
             load = cell.figures["mean_in_flight"]
@@ -233,6 +244,8 @@ def _slowdown_cause(
             f"{now['input_tokens_per_s']:,.0f} input tokens/s.",
             kind,
         )
+    if not cell.has_first_token:
+        return None
     slower_ms = now["e2e_mean_ms"] - before["e2e_mean_ms"]
     if now["ttft_mean_ms"] - before["ttft_mean_ms"] > slower_ms / 2:
         evidence = (
@@ -258,11 +271,16 @@ def _held_by_engine(cell: CellSummary) -> float:
     """
     now = cell.figures
     gauged = now.get("server_running_mean", math.nan) + now.get("server_waiting_mean", math.nan)
-    return gauged + 2 * now.get("requests_per_s", 0) * now.get("prefill_mean_ms", 0) / 1e3
+    return (
+        gauged / cell.inputs_per_request
+        + 2 * now.get("requests_per_s", 0) * now.get("prefill_mean_ms", 0) / 1e3
+    )
 
 
 def _prompts_take_the_time(cell: CellSummary, lowest: CellSummary, *, has_metrics: bool) -> bool:
     now, idle = cell.figures, lowest.figures
+    if not cell.has_first_token:  # prompts are all its work, if the engine holds the requests
+        return has_metrics
     if now["input_tokens_per_s"] < _PROMPT_HEAVY * now["output_tokens_per_s"]:
         return False
     # Prompts that were sent all at once also waited for each other.

@@ -60,9 +60,10 @@ def check_counts(rows: Rows, server: ServerWindow) -> Iterator[CellWarning]:
     # llama.cpp leaves the tokens that it found in its cache out of its count.
     reusable = np.fmax(rows["cached_tokens"], rows["cacheable_tokens"])
     computed = inputs - np.nan_to_num(reusable)
+    requests = rows["inputs"].clip(1).astype(np.float64)  # vLLM counts each text of a batch
     # A prompt is counted by its first token; a request and its output by its end.
     bounds = {
-        "finished": (ok.astype(np.float64), np.ones(len(rows)), end),
+        "finished": (np.where(ok, requests, 0), requests, end),
         "input_tokens": (np.where(ok, computed, 0), inputs, first),
         "output_tokens": (np.where(ok, outputs, 0), outputs, end),
     }
@@ -71,7 +72,7 @@ def check_counts(rows: Rows, server: ServerWindow) -> Iterator[CellWarning]:
         counted = server.rise(counter)
         if evidence or counted is None or (counter != "finished" and rows["estimated"].any()):
             continue
-        since = end if counter == "finished" else sent
+        since = np.where(requests > 1, sent, end) if counter == "finished" else sent
         low = np.nansum(least[scrapes.surely(since, by)])
         high = most[scrapes.possibly(since, by)].sum()  # NaN where a length is not known
         what = "finished requests" if counter == "finished" else counter.replace("_", " ")

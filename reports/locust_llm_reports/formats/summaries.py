@@ -103,8 +103,12 @@ def _cell(cell: CellSummary) -> dict[str, Any]:
         "failures": [asdict(cause) for cause in cell.failures],
         "diagnosis": cell.diagnosis and asdict(cell.diagnosis),
     }
-    parts = {"parts": [_row(part) for part in cell.parts]} if cell.parts else {}
-    return _row(cell) | details | parts
+    parts = {"parts": [_row(part) | _turns(part) for part in cell.parts]} if cell.parts else {}
+    return _row(cell) | details | _turns(cell) | parts
+
+
+def _turns(cell: CellSummary) -> dict[str, Any]:
+    return {"by_turn": list(map(asdict, cell.by_turn))} if cell.by_turn else {}
 
 
 def _curve(result: CurveResult) -> dict[str, Any]:

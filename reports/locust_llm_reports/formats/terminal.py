@@ -32,9 +32,14 @@ _WIDEST, _NARROWEST = 160, 60
 def cell_line(cell: CellSummary) -> str:
     """Return the line that is printed when a cell ends, above its warnings."""
     figures = cell.figures
-    rates = (name for name in ("total_tokens_per_s", "requests_per_s") if name in figures)
-    facts = [f"{say.number(figures[name])} {say.UNITS[name]}" for name in rates]
+    rates = ("total_tokens_per_s", "requests_per_s", "inputs_per_s")
+    facts = [f"{say.number(figures[name])} {say.UNITS[name]}" for name in rates if name in figures]
     facts += say.latencies(cell)
+    if "task_p50_ms" in figures:
+        facts.append(f"task p50 {say.duration(figures['task_p50_ms'])}")
+    if figures.keys() >= {"cache_hit_share", "cache_allowed_share"}:
+        reached, allowed = figures["cache_hit_share"], figures["cache_allowed_share"]
+        facts.append(f"cache hits {say.percent(reached)} ({say.percent(allowed)} allowed)")
     facts.append(f"{figures.get('failed', 0):,.0f} of {figures.get('requests', 0):,.0f} failed")
     length = f" ({cell.input_tokens:,} in)" if cell.input_tokens else ""
     verdict = cell.verdict + (" (simulated)" if cell.simulated else "")

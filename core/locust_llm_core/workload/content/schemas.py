@@ -84,7 +84,10 @@ def _parse_schema(field: Field) -> dict[str, Any]:
     if error := jsonschema.exceptions.best_match(rules(rules.META_SCHEMA).iter_errors(schema)):
         for key in error.absolute_path:
             field = field.items()[key] if isinstance(key, int) else field.pairs()[key]
-        raise field.error(f"is not valid JSON Schema: {error.message:.200}. Correct it.")
+        problem = f"{error.message:.200}. Correct it"
+        if list(error.absolute_path)[-1:] == ["type"] and not isinstance(field.value, Mapping):
+            problem = "use object, array, string, number, integer, boolean or 'null'"
+        raise field.error(f"is not valid JSON Schema: {problem}.")
     for inner in _schemas_in(field):
         for key, value in inner.pairs().items():
             if key == "$ref":

@@ -63,12 +63,15 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> InputEr
         fix = f"Line {odd[0]} has a no-break space after its colon. Type a plain space."
     elif near.startswith("```"):
         fix = "Remove the ``` lines."
+    elif any(line.lstrip().startswith("//") for line in lines) and path.suffix == ".json":
+        fix = "Remove the // comments."
     elif "escape" in str(error.problem):
         fix = "Put text with backslashes in single quotes."
     else:
         fix = "Check indentation and brackets, and put text that holds ': ' in quotes."
     began = f" ({error.context} from line {marks[0] + 1})" if marks[0] != marks[-1] else ""
-    return InputError(f"{path}, line {marks[-1] + 1}: not YAML: {error.problem}{began}. {fix}")
+    form = "JSON" if path.suffix == ".json" else "YAML"
+    return InputError(f"{path}, line {marks[-1] + 1}: not {form}: {error.problem}{began}. {fix}")
 
 
 class _Reader:
@@ -114,7 +117,7 @@ class _Reader:
         if isinstance(node, yaml.ScalarNode):
             self._characters += len(node.value)
             is_json = self._is_json or not _JSON_FIELDS.isdisjoint(field)
-            return node.value if node.style else _plain_scalar(node.value, is_json)
+            return _joined_pairs(node.value) if node.style else _plain_scalar(node.value, is_json)
         if isinstance(node, yaml.SequenceNode):
             items = {(*field, str(number)): item for number, item in enumerate(node.value, 1)}
             self._lines |= {place: item.start_mark.line + 1 for place, item in items.items()}
@@ -135,6 +138,11 @@ class _Reader:
             self._lines[place] = key.start_mark.line + 1
             mapping[key.value] = self.value(item, place, merges)
         return merged | mapping
+
+
+def _joined_pairs(text: str) -> str:
+    """Return it with each surrogate pair as one character, which is how JSON escapes an emoji."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
 
 def _plain_scalar(text: str, infer_type: bool) -> Any:

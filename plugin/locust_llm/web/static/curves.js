@@ -26,7 +26,7 @@ function figure(panel, unsafeLevels) {
   return chart.element;
 }
 
-function table({ columns, note, marked_row }, warnings, simulated) {
+function table({ columns, note, marked_row }, title, warnings = columns[0].values.map(() => [])) {
   const align = ({ numeric }) => (numeric ? "llm-number" : null);
   const rows = warnings.flatMap((texts, row) => [
     html(
@@ -42,7 +42,7 @@ function table({ columns, note, marked_row }, warnings, simulated) {
     ),
   ]);
   const headings = columns.map((column) => html("th", { class: align(column) }, column.heading));
-  const caption = html("caption", {}, `Finished levels${simulated}`);
+  const caption = html("caption", {}, title);
   return html(
     "div",
     { class: "llm-table" },
@@ -72,7 +72,8 @@ function card(curve, isOpen, isOver, simulated) {
     html("div", { class: "llm-charts llm-curves" }, charts),
     charts.length > 0 &&
       html("p", { class: "llm-aside" }, "A red point is not safe to run at, and a hollow one is suspect. Bars are 95% intervals."),
-    table(curve.table, curve.warnings, simulated),
+    table(curve.table, `Finished levels${simulated}`, curve.warnings),
+    curve.more_tables.map((each) => table(each, each.title)),
   );
 }
 

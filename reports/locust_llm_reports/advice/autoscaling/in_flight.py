@@ -27,9 +27,10 @@ def mean_ttft_s(cell: CellSummary) -> float:
 
 
 def waiting(cell: CellSummary, idle: CellSummary) -> float:
-    """Return the server's own count, or else the share of time that load added to TTFT."""
+    """Return the server's own count, or else the share of time that load added to the wait."""
     if "server_waiting_mean" in cell.figures:
         return cell.figures["server_waiting_mean"] / cell.inputs_per_request
-    if (added_s := mean_ttft_s(cell) - mean_ttft_s(idle)) <= 0:
+    wait = f"{cell.wait_metric}_mean_ms"
+    if (added_s := (cell.figures.get(wait, 0) - idle.figures.get(wait, 0)) / 1e3) <= 0:
         return 0.0
     return in_flight(cell) * min(1.0, added_s / (mean_e2e_s(cell) or mean_ttft_s(cell)))

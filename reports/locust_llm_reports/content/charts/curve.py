@@ -51,7 +51,10 @@ def parts(result: CurveResult, name: str) -> Chart | None:
     cells = [part for cell in result.curve.points for part in cell.parts]
     names = list(dict.fromkeys(part.profile for part in cells))
     panels = []
-    for metric, title in (("ttft", "Time to first token"), ("itl", "Gap between tokens")):
+    titles = {"ttft": LATENCY_TITLES["ttft"], "itl": "Gap between tokens"}
+    if not all(cell.has_first_token for cell in cells):
+        titles["e2e"] = LATENCY_TITLES["e2e"]
+    for metric, title in titles.items():
         if column := say.latency_column(cells, metric):
             lines = [
                 line_of((part, style), (cell for cell in cells if cell.profile == part), column)
@@ -59,6 +62,8 @@ def parts(result: CurveResult, name: str) -> Chart | None:
             ]
             labels = say.AXES[result.curve.key.axis], f"{say.figure_name(column)} (s)"
             panels.append(Panel(title, *labels, lines, log_y=True))
-    caption = f"Long prefills of one part show as gaps between another's tokens. {BANDS}"
+    caption = BANDS
+    if any(cell.has_first_token for cell in cells):
+        caption = f"Long prefills of one part show as gaps between another's tokens. {BANDS}"
     title = f"The parts of {say.subject(result)}"
     return chart_of(f"parts-{name}", title, caption, panels, [result])

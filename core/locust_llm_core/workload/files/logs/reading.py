@@ -117,7 +117,7 @@ def _packed_ids(text: str) -> bytes:
     try:
         return array("q", msgspec.json.decode(text, type=list[int])).tobytes()
     except (msgspec.DecodeError, OverflowError, UnicodeError):
-        words = re.findall(r"[^\s,;|'\"\[\]()]+", text)
+        words = [word.removesuffix(".0") for word in re.findall(r"[^\s,;|'\"\[\]()]+", text)]
     if not all(re.fullmatch(r"-?\d+|(0x)?[\da-fA-F]{4,}", word) for word in words):
         return b""
     numbers = (
