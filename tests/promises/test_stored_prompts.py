@@ -71,3 +71,8 @@ def test_a_changed_dataset_is_still_refused(stored):
 def test_stored_parquet_and_gzip_files_give_the_requests_that_they_gave_then():
     described = load_workload(HERE / "data-files/profile.yaml").describe()
     assert described == read_json(HERE / "data-files/described.json")
+
+
+def test_stored_images_embeddings_schemas_tools_and_prefixes_would_resume():
+    for name, described in read_json(HERE / "workloads/described.json").items():
+        assert load_workload(HERE / f"workloads/{name}.yaml").describe() == described

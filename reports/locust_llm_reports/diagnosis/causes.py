@@ -104,7 +104,10 @@ def _read_server(
 
 def _counted_hit_share(server: pd.DataFrame, start: float, end: float) -> float | None:
     """Return the share of input that hit the cache, between the scrapes around these times."""
-    counted = ServerWindow.of(server, Window(start - 1, end + 1))
+    times = ServerWindow.of(server, Window(-math.inf, math.inf)).samples[["replica", "at"]]
+    before = times[times["at"] <= start].groupby("replica")["at"].max().min()
+    after = times[times["at"] >= end].groupby("replica")["at"].min().max()
+    counted = ServerWindow.of(server, Window(np.fmin(before, start), np.fmax(after, end)))
     hits, tokens = counted.rise("cached_tokens"), counted.rise("input_tokens")
     return hits / tokens if hits is not None and tokens and hits <= tokens else None
 

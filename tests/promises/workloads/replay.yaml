@@ -1,0 +1,2 @@
+name: stored
+arrivals: {process: trace, path: trace.jsonl, block_tokens: 64}
