@@ -1,6 +1,7 @@
 """Plans that can be worked out by hand, for a replica that is safe up to 10 requests a second."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -51,7 +52,8 @@ def test_steady_traffic_takes_the_rate_over_the_safe_rate_less_its_headroom():
 
 
 def test_a_slow_day_costs_about_the_mean_of_what_each_hour_needs():
-    plan, _ = planned([(0, 80), (DAY_S / 2, 400), (DAY_S, 80)], daily=True)
+    plan, said = planned([(0, 80), (DAY_S / 2, 400), (DAY_S, 80)], daily=True)
+    assert "must stay" not in said
     assert (plan["replicas_at_peak"], plan["monthly_cost_fixed"]) == (50, 50 * A_REPLICA)
     assert plan["monthly_cost_autoscaled"] == pytest.approx(240 / 8 * A_REPLICA, rel=0.04)
     assert (plan["minutes_outside_slo"], plan["requests_shed"]) == (0, 0)
@@ -96,9 +98,25 @@ def test_warm_replicas_follow_the_traffic_where_that_costs_less_than_a_floor():
     assert 2 * 50 / 10 <= plan["mean_replicas"] < 0.5 * 40
 
 
+def test_the_plan_carries_the_spike_from_every_moment_and_not_only_from_those_that_it_tried():
+    result = analyze(load_sources([STORED / "results.csv"], ReportOptions.parse(ADVICE)))[0]
+    flags = {"spike": "1.5", "spike_ramp": "0", "spike_hold": "4m", "startup": "1m"}
+    options = FleetOptions.parse(flags)
+    demand = Demand(Traffic(Path("day.csv"), (0, HOUR, 2 * HOUR), (10, 45, 20)), options)
+    fleet = make_plan(result, demand, options).sizing.chosen.fleet
+    course = fleet.settled_at(demand.rates[0])
+    for start, rate in enumerate(demand.rates[: -len(demand.spike)]):
+        spiked = course.part(-fleet.memory)
+        fleet.play(spiked, demand.rates[start : start + len(demand.spike)] * demand.spike)
+        assert not fleet.outside_slo(spiked), start
+        fleet.play(course, [rate])
+
+
 def test_a_jump_in_the_traffic_itself_is_met_by_the_floor():
-    plan, _ = planned([(0, 10), (HOUR, 10), (HOUR, 70), (3 * HOUR, 70)])
+    plan, said = planned([(0, 10), (HOUR, 10), (HOUR, 70), (3 * HOUR, 70)])
     assert (plan["min_replicas"], plan["minutes_outside_slo"]) == (7, 0)
+    assert "rise at 60 min comes before new replicas do, so 7 must stay" in said
+    assert "the quietest time needs 2." in said
 
 
 def test_a_spare_is_priced_and_is_kept_when_asked_for():
@@ -119,7 +137,8 @@ def test_the_command_plans_each_model_as_it_did_when_plan_json_was_first_written
     flags = ["--slo", ADVICE["slo"], "--price-per-hour", 2, "--startup", "10m", "--spike", 2]
     flags += ["--traffic", STORED / "traffic.csv", "--out", tmp_path]
     done = locust_llm("plan", STORED / "results.csv", *flags)
-    assert (done.returncode, "small costs the least" in done.stdout) == (0, True), done.output
+    assert done.returncode == 0, done.output
+    assert re.search(r"small costs the least: (49|50)% less than large\.", done.stdout)
     plan, stored = (json.loads((each / "plan.json").read_text()) for each in (tmp_path, STORED))
     assert stored.keys() <= plan.keys()
     summary = json.loads((tmp_path / "summary.json").read_text())

@@ -54,7 +54,9 @@ class Fleet:
         self._window = WINDOW_S // STEP_S
         # A request is counted when it ends.
         self._delay = round((SCRAPE_DELAY_S + self._e2e_s) / STEP_S)
-        self.reaction = self._delay + self._window + self._startup  # steps until help is there
+        # In steps: until a replica can be there for a rise, and until the metrics showed all of it.
+        self.soonest_help = self._delay + self._startup
+        self.reaction = self.soonest_help + self._window
         self.memory = 2 + max(self.reaction, max(DOUBLING_S, PATIENCE_S) // STEP_S)
 
     def settled_at(self, rate: float) -> Course:

@@ -103,16 +103,22 @@ class Trial:
             yield Spike(start * STEP_S, course, minutes, fleet.shed(course), recovery)
 
     def _hardest_starts(self, rates: np.ndarray) -> list[int]:
-        """Return each hour's step at which a spike most outruns the fleet, the hardest first."""
+        """Return the steps at which a spike most outruns the fleet, the hardest first.
+
+        They are the hardest of each hour, and the hardest of all for each time that help may take.
+        """
         steps, multiples = len(self.course.rates), self._demand.spike
         load = rates / self._demand.continued(self.course.ready)
         strain, highest = np.zeros(steps), np.zeros(steps)
+        by_wait = []
         for later, multiple in enumerate(multiples):
             highest = np.maximum(highest, multiple * rates[later : later + steps])
             if later <= self.fleet.reaction:
                 strain = np.maximum(strain, multiple * load[later : later + steps])
+                if later >= self.fleet.soonest_help or later == len(multiples) - 1:
+                    by_wait.append(int(strain.argmax()))
         hourly = [
             hour + int(strain[hour : hour + _HOUR].argmax()) for hour in range(0, steps, _HOUR)
         ]
         hardest = sorted(hourly, key=lambda start: -strain[start])[:_MOST_SPIKES]
-        return [*hardest, int(highest.argmax())]
+        return list(dict.fromkeys([*by_wait, *hardest, int(highest.argmax())]))

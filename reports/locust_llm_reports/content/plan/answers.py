@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from locust_llm_core.flags import flag
 from locust_llm_core.workload.timing.traffic import Traffic
+from locust_llm_reports.advice.autoscaling.autoscaler import STEP_S
+from locust_llm_reports.advice.capacity import replicas_for
 from locust_llm_reports.advice.fleet.options import FleetOptions
 from locust_llm_reports.advice.fleet.plan import Plan, Sizing, best_plan
 from locust_llm_reports.advice.fleet.trial import Spike, Trial
@@ -11,6 +13,7 @@ from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Answer
 
 _NOTABLE_REFUSALS = 0.001
+_NOTABLE_FLOOR = 1.5  # times the replicas of the quietest time
 _ALIKE = 1.03  # in cost; a safe rate is known no better
 
 
@@ -21,7 +24,7 @@ def time_span(seconds: float) -> str:
 def moment(seconds: float, traffic: Traffic) -> str:
     if traffic.is_daily:
         return f"{seconds // 3600:02.0f}:{seconds % 3600 // 60:02.0f}"
-    return f"{seconds / 3600:.1f} h in" if seconds >= 7200 else f"{time_span(seconds)} in"
+    return f"{seconds / 3600:.1f} h" if seconds >= 7200 else time_span(seconds)
 
 
 def replica_range(trial: Trial) -> str:
@@ -43,25 +46,30 @@ def _extra(plan: Plan, trial: Trial, cheaper: Trial) -> str:
 
 def pick(plans: Sequence[Plan]) -> Answer:
     """Choose among the plans of several models for one workload."""
-    subject = f"For {say.workload_name(plans[0].result.curve.key)}"
+    subject = f"The choice for {say.workload_name(plans[0].result.curve.key)}"
     if not (best := best_plan(plans)) or not best.sizing:
         return Answer(subject, "No model has a plan that meets the SLO.", [])
     label, chosen = best.result.curve.label, best.sizing.chosen
     rivals = {p: p.sizing.chosen for p in plans if p is not best and p.sizing and p.meets_slo}
     if not rivals:
         return Answer(subject, f"Pick {label}: no other model has a plan that meets the SLO.", [])
-    others = say.listed(
-        f"{_cost(p, trial)} for {p.result.curve.label}" for p, trial in rivals.items()
-    )
-    costs = f"{_cost(best, chosen)} for {label}, against {others}."
     if any(p.result.slo != best.result.slo for p in rivals):
-        return Answer(subject, f"No pick, as their SLOs differ; give {flag('slo')}. {costs}", [])
-    prices = [plan.monthly_cost(trial) for plan, trial in {best: chosen, **rivals}.items()]
-    sizes = [trial.mean_replicas for trial in (chosen, *rivals.values())]
-    own, *rest = [price or 0 for price in prices] if all(prices) else sizes
-    if min(rest) < _ALIKE * own:
-        return Answer(subject, f"The cheapest cost about the same: {costs}", [])
-    return Answer(subject, f"{label} costs the least to serve: {costs}", [])
+        return Answer(subject, f"No pick, as their SLOs differ; give {flag('slo')}.", [])
+    trials = {best: chosen, **rivals}
+    prices = {plan: plan.monthly_cost(trial) or 0 for plan, trial in trials.items()}
+    priced = all(prices.values())
+    sizes = prices if priced else {plan: trial.mean_replicas for plan, trial in trials.items()}
+    second = min(rivals, key=lambda plan: sizes[plan])
+    rival = second.result.curve.label
+    if sizes[second] < _ALIKE * sizes[best]:
+        alike = "cost about the same" if priced else "take about as many replicas"
+        return Answer(subject, f"{label} and {rival} {alike}.", [])
+    saving = say.percent(1 - sizes[best] / sizes[second])
+    lead = f"costs the least: {saving} less" if priced else f"takes {saving} fewer replicas"
+    headline = f"{label} {lead} than {rival}."
+    if second.result.replicas_are_at_most:
+        headline += f" But {rival} was not measured up to its cap, and may need fewer."
+    return Answer(subject, headline, [])
 
 
 def plan_answer(plan: Plan, traffic: Traffic, options: FleetOptions) -> Answer:
@@ -83,6 +91,7 @@ def plan_answer(plan: Plan, traffic: Traffic, options: FleetOptions) -> Answer:
     at_most = "at most " if result.replicas_are_at_most else ""
     headline = f"Run {replica_range(chosen)} replicas: {at_most}{_cost(plan, chosen)}"
     headline += f"{_warm_share(sizing, options)}."
+    sentences += _steep_rise(plan, sizing, traffic)
     sentences += [*_spike(plan, sizing, traffic, options), _lost_replica(plan, sizing, options)]
     if (refused := chosen.fleet.refused_share(chosen.course)) >= _NOTABLE_REFUSALS:
         sentences.append(
@@ -136,6 +145,24 @@ def _harm(spike: Spike, traffic: Traffic) -> str:
     )
 
 
+def _steep_rise(plan: Plan, sizing: Sizing, traffic: Traffic) -> Iterator[str]:
+    """Say so where the traffic itself, with no spike, holds the fewest replicas up."""
+    if not (cold := sizing.cold):
+        return
+    fewest, rates = cold.autoscaler.min_replicas, cold.course.rates
+    headroom = plan.result.source.options.headroom
+    quietest = max(1, replicas_for(min(rates), sizing.safe_rate, headroom))
+    if fewest <= max(quietest + 1, _NOTABLE_FLOOR * quietest):
+        return
+    on_the_floor = (step for step, ready in enumerate(cold.course.ready) if ready == fewest)
+    if (step := max(on_the_floor, key=rates.__getitem__, default=None)) is not None:
+        yield (
+            f"The traffic's own rise at {moment(step * STEP_S, traffic)} comes before new replicas "
+            f"do, so {fewest:,} must stay, where the quietest time needs {quietest:,}. If it comes "
+            "at a known time, raising the minimum on a schedule costs less."
+        )
+
+
 def _spike(plan: Plan, sizing: Sizing, traffic: Traffic, options: FleetOptions) -> Iterator[str]:
     cold, warm, spike = sizing.cold, sizing.warm, f"A {say.exact(options.spike)}x spike"
     if not (cold and warm and cold.worst_spike):
@@ -144,8 +171,8 @@ def _spike(plan: Plan, sizing: Sizing, traffic: Traffic, options: FleetOptions) 
         yield f"{spike} at any hour stays within the SLO, with no extra replica kept warm."
     else:
         yield (
-            f"{spike} comes faster than a replica starts ({time_span(options.startup)}), so the "
-            f"plan keeps {_extra(plan, warm, cold)}. Without them, "
+            f"{spike} comes before new replicas do, with {time_span(options.startup)} to start "
+            f"one. So the plan keeps {_extra(plan, warm, cold)}. Without them, "
             + _harm(cold.worst_spike, traffic)
         )
 

@@ -78,8 +78,8 @@ def _decisions(answers: Mapping[Plan, Answer]) -> list[Answer]:
     for plan in answers:
         rivals.setdefault(plan.result.curve.key._replace(axis="users"), []).append(plan)
     return [
-        *(replace(answer, leading=0 if plan.meets_slo else 1) for plan, answer in answers.items()),
         *(pick(plans) for plans in rivals.values() if len(plans) > 1),
+        *(replace(answer, leading=0 if plan.meets_slo else 1) for plan, answer in answers.items()),
     ]
 
 

@@ -13,6 +13,7 @@ from locust_llm_reports.content.plan.answers import moment, replica_range, time_
 from locust_llm_reports.content.tables import NOTHING, filled
 
 _ROWS = 24
+_OUTSIDE = "Minutes outside SLO, "
 
 
 def _money(cost: float | None) -> str:
@@ -42,8 +43,8 @@ def overview(plans: Sequence[Plan]) -> ReportTable:
         column("Autoscaled replicas", lambda _, s: replica_range(s.chosen)),
         column("Mean replicas", lambda _, s: say.number(s.chosen.mean_replicas), detail=True),
         column("Autoscaled, a month", lambda p, s: _money(p.monthly_cost(s.chosen))),
-        column("Min outside SLO", lambda _, s: _minutes(s.chosen.minutes_outside_slo()), True),
-        column("In a spike", in_spike, detail=True),
+        column(_OUTSIDE + "a day", lambda _, s: _minutes(s.chosen.minutes_outside_slo()), True),
+        column(_OUTSIDE + "a spike", in_spike, detail=True),
     )
     note = (
         "Estimated by replay. The fixed fleet is sized for the peak alone. The autoscaled one also "
@@ -79,9 +80,9 @@ def choices(plan: Plan, sizing: Sizing) -> ReportTable:
         Column("Replicas", list(map(replica_range, names))),
         Column("Mean replicas", [say.number(trial.mean_replicas) for trial in names]),
         Column("A month", [_money(plan.monthly_cost(trial)) for trial in names]),
-        Column("Min outside SLO, a day", [_minutes(t.minutes_outside_slo()) for t in names]),
+        Column(_OUTSIDE + "a day", [_minutes(t.minutes_outside_slo()) for t in names]),
         Column("Shed, a day", [f"{trial.shed_a_day:,.0f}" for trial in names]),
-        in_spike("Min outside SLO, worst spike", lambda s: _minutes(s.minutes_outside_slo)),
+        in_spike(_OUTSIDE + "worst spike", lambda s: _minutes(s.minutes_outside_slo)),
         in_spike("Shed in it", lambda spike: f"{spike.shed:,.0f}"),
         in_spike("Recovery", recovery),
     )
