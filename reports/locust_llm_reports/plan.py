@@ -14,9 +14,8 @@ from locust_llm_core.runfolder.records import RUN_FILE
 from locust_llm_core.workload.files.loading import load_workload
 from locust_llm_core.workload.files.traffic_file import read_traffic
 from locust_llm_reports.advice.fleet.options import FleetOptions
-from locust_llm_reports.advice.fleet.plan import make_plan
+from locust_llm_reports.advice.fleet.plan import make_plan, one_for_each_workload
 from locust_llm_reports.advice.fleet.trial import Demand
-from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.content.document import Report
 from locust_llm_reports.content.plan.outline import plan_outline
 from locust_llm_reports.content.twin.prediction import with_twin
@@ -51,7 +50,7 @@ def write_plan(
     if not draft.results:
         raise InputError(f"{paths[0]} has no finished cell to plan with. Finish a sweep first.")
     demand, names = Demand(traffic, options), file_names(draft.results)
-    plans = [make_plan(result, demand, options) for result in _one_for_each_workload(draft.results)]
+    plans = [make_plan(result, demand, options) for result in one_for_each_workload(draft.results)]
     folders = {plan: names[plan.result] for plan in plans}
     manifests = {
         f"autoscaling/{folders[plan]}/{file}": text
@@ -114,17 +113,6 @@ def _only_profile(sources: list[Source], profile: str) -> list[Source]:
                 f"{flag('profile')}: {source.path} did not measure {name}. Leave it out."
             )
     return sources
-
-
-def _one_for_each_workload(results: Sequence[CurveResult]) -> list[CurveResult]:
-    """Where there are both, the curve of users already takes that of rates into account."""
-    kept: dict[object, CurveResult] = {}
-    for result in results:
-        curve = result.curve
-        earlier = kept.get(place := (curve.label, curve.key._replace(axis="users")))
-        if not (earlier and earlier.safe_rate) or (result.safe_rate and curve.key.axis == "users"):
-            kept[place] = result
-    return list(kept.values())
 
 
 def _folder(sources: Sequence[Source], out: Path | None, traffic: Path) -> Path:

@@ -11,7 +11,7 @@ from processes import ROOT, locust_llm
 from locust_llm_core.errors import InputError
 from locust_llm_core.workload.timing.traffic import DAY_S, Traffic
 from locust_llm_reports.advice.fleet.options import FleetOptions
-from locust_llm_reports.advice.fleet.plan import make_plan
+from locust_llm_reports.advice.fleet.plan import make_plan, one_for_each_workload
 from locust_llm_reports.advice.fleet.trial import Demand
 from locust_llm_reports.advice.results import analyze
 from locust_llm_reports.content.plan.answers import plan_answer
@@ -153,6 +153,12 @@ def test_the_command_plans_each_model_as_it_did_when_plan_json_was_first_written
     assert (keda["minReplicaCount"], keda["maxReplicaCount"]) == (plan["min_replicas"], 21)
 
 
+def test_an_slo_on_a_figure_that_was_not_measured_says_so():
+    plan, said = planned(steady(40), {"slo": "ttft_p99<1s"})
+    assert not plan["meets_slo"]
+    assert "a figure that the SLO limits was not measured" in said
+
+
 def test_an_slo_that_no_level_meets_gives_no_plan_no_manifest_and_exit_code_1(tmp_path):
     advice = ReportOptions.parse({"slo": "ttft_p95<50ms"})
     options = FleetOptions.parse({"traffic": STORED / "traffic.csv"})
@@ -160,6 +166,15 @@ def test_an_slo_that_no_level_meets_gives_no_plan_no_manifest_and_exit_code_1(tm
     plan = json.loads((tmp_path / "plan.json").read_text())
     assert (plan["meets_slo"], plan["replicas_at_peak"]) == (False, None)
     assert not (tmp_path / "autoscaling").exists()
+
+
+def test_a_lone_user_beside_a_sweep_of_rates_does_not_size_the_fleet(tmp_path):
+    rows = (STORED / "results.csv").read_text().splitlines()[:5]
+    rows = [f"{rows[0]},users", *(f"{row}," for row in rows[1:]), "small,,0.25,25,100,110,4000,1"]
+    (tmp_path / "results.csv").write_text("\n".join(rows))
+    results = analyze(load_sources([tmp_path / "results.csv"], ReportOptions.parse(ADVICE)))
+    assert len(results) == 2
+    assert [result.safe_rate for result in one_for_each_workload(results)] == [10]
 
 
 @pytest.mark.parametrize(

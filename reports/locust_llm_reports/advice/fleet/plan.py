@@ -40,6 +40,21 @@ class Plan:
         return price * HOURS_A_MONTH * trial.mean_replicas if price else None
 
 
+def one_for_each_workload(results: Sequence[CurveResult]) -> list[CurveResult]:
+    """Of a curve of users and one of rates, keep the one that says more about a full replica."""
+
+    def worth(result: CurveResult) -> tuple[bool, float]:
+        # A curve of users that ends before its cap only gives the least that a replica can take.
+        has_cap = result.curve.key.axis == "users" and result.shape.cap is not None
+        return bool(has_cap and result.safe_rate), result.safe_rate or 0.0
+
+    rivals: dict[object, list[CurveResult]] = {}
+    for result in results:
+        place = result.curve.label, result.curve.key._replace(axis="users")
+        rivals.setdefault(place, []).append(result)
+    return [max(each, key=worth) for each in rivals.values()]
+
+
 def make_plan(result: CurveResult, demand: Demand, options: FleetOptions) -> Plan:
     advice, peak = result.source.options, demand.traffic.peak
     safe_rate, cap = result.safe_rate, result.planned

@@ -11,6 +11,7 @@ from locust_llm_reports.advice.fleet.plan import Plan, Sizing, best_plan
 from locust_llm_reports.advice.fleet.trial import Spike, Trial
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Answer
+from locust_llm_reports.curves.safety import obstacle
 
 _NOTABLE_REFUSALS = 0.001
 _NOTABLE_FLOOR = 1.5  # times the replicas of the quietest time
@@ -112,8 +113,15 @@ def _warm_share(sizing: Sizing, options: FleetOptions) -> str:
 
 def _why_no_rate(plan: Plan) -> str:
     result = plan.result
+    unmeasured = [c for c in result.curve.points if obstacle(c, result.slo) == "slo_unmeasured"]
+    if unmeasured and not result.planned:
+        return (
+            f"At {say.load_of(unmeasured[-1])}, a figure that the SLO limits was not measured, and "
+            f"no other level is safe. Limit a figure that the results have, or run again with this "
+            f"{flag('slo')}, so that there are enough requests for its percentiles."
+        )
     if not result.planned:
-        return f"No level is known to be safe ({result.shape.cap_reason})."
+        return f"There is no level to plan with: {result.shape.cap_reason}."
     if not result.sizing:
         return "The results do not give requests a second. Add that column, or the lengths."
     if not result.safe_rate:

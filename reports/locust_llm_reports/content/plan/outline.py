@@ -98,6 +98,11 @@ def _cautions(plans: Sequence[Plan], traffic: Traffic) -> Iterator[str]:
         subject, shape = say.subject(result), result.shape
         if not result.slo:
             yield f"With no {flag('slo')}, a replica is safe up to its cap, however long it waits."
+        elif result.sizing and result.sizing.basis == "throughput":
+            yield (
+                "A safe rate here rests on throughput alone, so requests that arrive at random may "
+                "break the SLO. To measure it, use `run --rate auto`."
+            )
         if not result.source.options.price_per_hour:
             yield f"For costs, give {flag('price_per_hour')}."
         if result.replicas_are_at_most:
