@@ -463,8 +463,8 @@ class Workload(msgspec.Struct, kw_only=True):
         lengths = {name: fixed(tokens) for name, tokens in asked.items() if tokens}
         if output_tokens and all(part.embeds for part in self.parts):
             raise InputError(
-                f"{flag('output_tokens')}: {self.name} asks for embeddings, which have no output. "
-                "Leave it out."
+                f"{flag('output_tokens')}: the profile {self.name!r} has `endpoint: embeddings`, "
+                "which gives no output tokens. Leave it out."
             )
         if input_tokens and self.prefixes:
             raise InputError(

@@ -147,8 +147,8 @@ def check_slo(slo: Slo, parts: list[Part], what: str) -> None:
         limited = [part for part in parts if limit.part in (None, part.name)]
         if limit.metric != "e2e" and limited and all(part.embeds for part in limited):
             raise InputError(
-                f"{what}: {limit} cannot be measured, since {limited[0].name} asks for "
-                "embeddings, which come in one piece. Limit e2e instead, like e2e_p95<500ms."
+                f"{what}: {limit} cannot be measured in the profile {limited[0].name!r}, since a "
+                "reply of embeddings comes in one piece. Limit e2e instead, like e2e_p95<500ms."
             )
 
 

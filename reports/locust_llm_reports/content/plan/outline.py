@@ -68,6 +68,7 @@ def plan_outline(
         [*report.cautions, *traffic.notes, *dict.fromkeys(_cautions(plans, traffic))],
         [section for section in sections if section.blocks],
         first_screen,
+        report.has_first_token,
     )
 
 
