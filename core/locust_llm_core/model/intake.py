@@ -17,6 +17,7 @@ class Intake:
     # vLLM's asynchronous scheduling plans a step while the one before it runs.
     plans_ahead: bool = False
     coming: deque[tuple[float, Job]] = field(default_factory=deque)  # with the time it is ready
+    _began_idle: bool = False  # the latest step had none before it to be planned behind
 
     @property
     def next_at(self) -> float:
@@ -33,7 +34,12 @@ class Intake:
 
     def hand_over(self, scheduler: Scheduler, now: float, last_step_began_at: float) -> None:
         """Queue the jobs that a step which begins now can take."""
-        planned_ahead = self.plans_ahead and (scheduler.running or scheduler.waiting)
+        planned_ahead = self.plans_ahead and bool(scheduler.running or scheduler.waiting)
         planned_at = last_step_began_at if planned_ahead else now
         while self.coming and self.coming[0][0] <= planned_at:
             scheduler.waiting.append(self.coming.popleft()[1])
+        # Starting an idle accelerator takes the host about as long as reading one more request.
+        if planned_ahead and self._began_idle and self.next_at <= now:
+            if self.coming[0][1].arrived_at <= planned_at:
+                scheduler.waiting.append(self.coming.popleft()[1])
+        self._began_idle = not planned_ahead

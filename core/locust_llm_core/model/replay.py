@@ -196,9 +196,12 @@ class Replay:
         new_tokens, output_tokens = turn_lengths(conversation.turns[speaker.turn])
         prompt = speaker.known_tokens + new_tokens
         job = Job(prompt, output_tokens, arrived_at=self.now)
-        if (conversation.cacheable_tokens or 0) >= BLOCK_TOKENS or len(conversation.turns) > 1:
-            job.block_hashes = _block_hashes(conversation, speaker.number, prompt)
         cacheable = speaker.known_tokens or conversation.cacheable_tokens or 0
+        if (conversation.cacheable_tokens or 0) >= BLOCK_TOKENS or len(conversation.turns) > 1:
+            # Nobody asks again for what a last turn adds, so those blocks need no names.
+            is_last = speaker.turn + 1 == len(conversation.turns)
+            named = min(prompt, cacheable + 1) if is_last else prompt
+            job.block_hashes = _block_hashes(conversation, speaker.number, named)
         played = Played(job, conversation, speaker.turn + 1, cacheable)
         self._pilot = self._pilot or played
         self.server.submit(job)

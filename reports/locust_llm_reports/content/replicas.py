@@ -44,8 +44,9 @@ def _replicas(result: CurveResult, cell: CellSummary, target: float, where: str)
         return
     cost, each = cell.figures.get("cost_per_hour"), say.number(sizing.per_replica)
     count = say.counted(needed, "replica")
+    known = "is predicted" if cell.predicted else "was measured"
     reason = {
-        "measured": f"each was measured to be safe at {each} requests/s",
+        "measured": f"each {known} to be safe at {each} requests/s",
         "replay": f"each can take an estimated {each} requests/s that arrive at random",
         "throughput": f"each completes {each} requests/s at {where}",
     }[sizing.basis]
@@ -62,7 +63,8 @@ def replica_doubts(result: CurveResult) -> Iterator[str]:
     """Yield how sure the count of replicas is, and the command that confirms it."""
     if not (result.replicas_needed and result.sizing and result.planned):
         return
-    if (span := result.replicas_between) and span[0] != span[1]:
+    # A prediction has a range of its own, which is wider.
+    if (span := result.replicas_between) and span[0] != span[1] and not result.source.predicted:
         yield f"The levels that were measured allow {span[0]} to {span[1]} replicas."
     if (basis := result.sizing.basis) != "measured":
         yield _how_to_confirm(result, result.planned, result.sizing.per_replica, basis == "replay")

@@ -22,7 +22,7 @@ from locust_llm_core.runfolder.server_samples import ServerSample
 from locust_llm_core.workload.conversations import Conversation, Conversations
 from locust_llm_core.workload.timing.arrivals import Arrival, arrivals
 from locust_llm_core.workload.timing.pacing import Ramp
-from locust_llm_core.workload.timing.steady_start import first_requests
+from locust_llm_core.workload.timing.steady_start import first_requests, is_uniform
 from locust_llm_core.workload.workload import Workload
 from locust_llm_reports.cells.figures import add_figures
 from locust_llm_reports.cells.rows import Rows
@@ -32,7 +32,7 @@ from locust_llm_reports.cells.window import Window
 _FOR_EVER_S = 1e9
 _SHORTEST_STRIDE_S, _STRIDES_SO_FAR = 0.25, 20
 _ROUNDS = 2  # of conversations for each one in progress, in the warm-up
-
+_ENOUGH_REQUESTS = 1500  # in a window, if they differ and so come in no waves
 _MOST_WARM_UPS = 6
 _STILL_FILLING = 1.04
 
@@ -170,7 +170,10 @@ def _play_window(
             most = _MOST_WARM_UPS * warm
             run_until(lambda: len(replay.ended) >= most or not _is_filling(playback.samples))
         server.take_gaps()
-        start, wanted = replay.now, len(replay.ended) + max(least_requests, warm // _ROUNDS)
+        a_round = warm // _ROUNDS
+        if not is_uniform(demand.workload):
+            a_round = min(a_round, _ENOUGH_REQUESTS)
+        start, wanted = replay.now, len(replay.ended) + max(least_requests, a_round)
         run_until(lambda: len(replay.ended) >= wanted)
         window = Window(start, replay.now)
     playback.window, playback.gaps, end = window, server.take_gaps(), window.end

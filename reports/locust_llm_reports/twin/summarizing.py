@@ -59,6 +59,7 @@ def summarize_window(playback: Playback, twin: Twin, options: AdviceOptions) -> 
     )
     cell = CellSummarizer(run, replace(options, hardware=None)).summarize(record)
     cell.warnings = [warning for warning in cell.warnings if warning.code in _OF_THE_SERVER]
+    cell.trends = []  # a model cannot drift
     for each in (cell, *cell.parts):
         each.predicted, each.warnings = True, cell.warnings
         for name in [name for name in each.figures if name.startswith("wait_")]:

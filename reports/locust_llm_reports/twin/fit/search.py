@@ -149,7 +149,10 @@ class Search:
                     if self._is_open("block_size")
                     else [before.twin.settings.block_size]
                 )
-                fits += [self._best_cache(served, size) for size in sizes]
+                caches = [self._best_cache(served, size) for size in sizes]
+                # Few lengths can be explained by several sizes. The likelier ones come first.
+                enough = min(fit.loss for fit in caches) + _CLEAR_GAIN
+                fits.append(next(fit for fit in caches if fit.loss <= enough))
             self._adopt(fits)
             if self.best is before:
                 return
