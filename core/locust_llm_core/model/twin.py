@@ -92,6 +92,8 @@ class Twin(msgspec.Struct, frozen=True, kw_only=True):
     errors: dict[str, Error] = {}  # by summary.csv's column names
     step_error: Share = 0.0  # nine in ten left-out cells had their step times within this
     length_spread: Annotated[float, msgspec.Meta(ge=0, lt=1)] = 0.0  # around a table's means
+    # The least output at which requests were seen to wait before the engine.
+    held_from_tokens_per_s: Annotated[float, msgspec.Meta(ge=0)] | None = None
     misfit: str = ""  # why it must predict nothing
     notes: list[str] = []
 

@@ -179,6 +179,15 @@ def _curve_cautions(twin: Twin, asked: Asked, trials: dict[float, Trial]) -> Ite
             f"{f', and {len(outside) - 1} more of its levels are outside' if outside[1:] else ''}. "
             f"Measure it, and give that run as a further source: {shlex.join(command)}"
         )
+    if held_from := twin.held_from_tokens_per_s:
+        outputs = {n: t.playback.figures.get("output_tokens_per_s", 0) for n, t in trials.items()}
+        if past := [level for level, output in outputs.items() if output > held_from]:
+            yield (
+                f"Too hopeful from {describe_load(trials[min(past)].playback.demand.load)} of "
+                f"{workload.name}: at {held_from:,.0f} output tokens/s, measured requests waited "
+                "before the engine, which a twin does not model. Give the API server more CPU, "
+                "remove any gateway, and measure again."
+            )
     if twin.context_tokens and (longest := workload.longest_request()[1]) > twin.context_tokens:
         yield (
             f"{workload.name} needs up to {longest:,} tokens, and the server's context is "

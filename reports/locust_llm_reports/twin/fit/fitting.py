@@ -11,6 +11,7 @@ from locust_llm_core.model.step_times import Terms
 from locust_llm_core.model.twin import Extent, Settings, Twin
 from locust_llm_core.text import counted
 from locust_llm_reports.sources.source import Source
+from locust_llm_reports.twin.fit.api_server import held_by_api_server
 from locust_llm_reports.twin.fit.equations import figures_to_fit, kind_of
 from locust_llm_reports.twin.fit.left_out import with_errors
 from locust_llm_reports.twin.fit.search import Search, play_and_solve
@@ -35,14 +36,16 @@ def fit_twin(
     sources: Sequence[Source], observations: Sequence[Observation], notes: list[str]
 ) -> Twin:
     """Return the twin. Its `misfit` says if it must not be used."""
-    usable = [each for each in observations if figures_to_fit(each)]
+    notes, held = list(notes), held_by_api_server(observations)
+    if held:
+        notes.append(f"Left out: cells whose requests waited before the engine ({len(held)}).")
+    usable = [each for each in observations if figures_to_fit(each) and each not in held]
     if len(usable) < FEWEST_CELLS:
         raise InputError(
             f"A twin needs at least {FEWEST_CELLS} cells with their lengths and latencies, and "
             f"there are {len(usable)}. {' '.join([*notes, 'Run'])} `locust-llm calibrate`, or "
             "give more runs."
         )
-    notes = list(notes)
     if len(usable) > _MOST_CELLS:
         notes.append(f"Of {len(usable)} cells, {_MOST_CELLS} were fitted, spread over them all.")
         usable = [usable[round(n)] for n in np.linspace(0, len(usable) - 1, _MOST_CELLS)]
@@ -55,7 +58,8 @@ def fit_twin(
     fit = Search(play_and_solve(_first_guess(sources, usable), usable)).run()
     measured = furthest([cell.extent for cell in fit.cells])
     twin = replace(with_errors(fit), measured=measured, length_spread=spread, notes=notes)
-    return replace(twin, misfit=_misfit(twin))
+    held_from = min((each.cell.figures["output_tokens_per_s"] for each in held), default=None)
+    return replace(twin, misfit=_misfit(twin), held_from_tokens_per_s=held_from)
 
 
 def _first_guess(sources: Sequence[Source], observations: Sequence[Observation]) -> Twin:

@@ -20,6 +20,8 @@ _BUDGETS = (16384, 4096, 2048, 1024, 512)
 _GAPS = (0, 512, 256, 128)
 _ROOM_FACTORS = tuple(1.15**power for power in range(-1, 6))
 _CLEAR_GAIN = 1.0  # in loss: about one figure going from three tolerances out to none
+# Padded steps have more terms, which fit noise too. And few people change the gap.
+_GAIN_OF_PADDING, _GAIN_OF_A_GAP = 5.0, 3.0
 _QUEUED = 1.4  # a measured time over the modelled one
 _ENOUGH_FOR_A_SWITCH = 24  # cells
 _MOST_WORK = 40_000_000  # about ten seconds of replays, after which no further setting is tried
@@ -118,10 +120,12 @@ class Search:
 
     def _try_padding(self) -> None:
         twin = self.best.twin
-        if twin.origins.get("padding_gap") != "stated":
-            self._try_each("padding_gap", [None, *_GAPS])
-        elif twin.settings.padding_gap is not None:
-            self._try_each("padding_gap", _GAPS)
+        is_known = twin.origins.get("padding_gap") == "stated"  # to be a TPU, or not
+        if not self._is_open("padding_gap") or (is_known and twin.settings.padding_gap is None):
+            return
+        padded = [self._fit_with({"padding_gap": gap}) for gap in _GAPS]
+        choices = [] if is_known else [self._fit_with({"padding_gap": None})]
+        self.best = _likeliest([*choices, _likeliest(padded, _GAIN_OF_A_GAP)], _GAIN_OF_PADDING)
 
     def _refine_cache(self) -> None:
         settings = self.best.twin.settings
@@ -150,9 +154,7 @@ class Search:
                     else [before.twin.settings.block_size]
                 )
                 caches = [self._best_cache(served, size) for size in sizes]
-                # Few lengths can be explained by several sizes. The likelier ones come first.
-                enough = min(fit.loss for fit in caches) + _CLEAR_GAIN
-                fits.append(next(fit for fit in caches if fit.loss <= enough))
+                fits.append(_likeliest(caches, _CLEAR_GAIN))
             self._adopt(fits)
             if self.best is before:
                 return
@@ -190,6 +192,12 @@ class Search:
         for factor in (1.07, 1.035, 1.018):
             blocks = best_of([blocks / factor, blocks * factor])
         return fits[blocks]
+
+
+def _likeliest(fits: Sequence[Fit], gain: float) -> Fit:
+    """Return the first fit that no other beats by `gain`. The likelier settings come first."""
+    enough = min(fit.loss for fit in fits) + gain
+    return next(fit for fit in fits if fit.loss <= enough)
 
 
 def _being_served(observation: Observation) -> float:
