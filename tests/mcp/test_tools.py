@@ -9,7 +9,7 @@ import anyio
 import psutil
 import pytest
 from mcp import Client, StdioServerParameters
-from processes import BIN, environment, read_csv, read_json, simulator, wait_until
+from processes import BIN, ROOT, environment, read_csv, read_json, simulator, wait_until
 
 pytestmark = pytest.mark.anyio
 
@@ -97,6 +97,17 @@ async def test_a_context_benchmark_returns_findings_that_a_later_report_repeats(
     assert {path: path.stat().st_mtime_ns for path in run.rglob("*")} == before
     assert Path(again.structured_content["paths"]["folder"]).parent == run.parent == home / "out"
     assert {path.name for path in home.iterdir()} == {"out", "short.yaml"}
+
+
+async def test_a_prediction_is_marked_and_has_ranges(client):
+    twin = str(ROOT / "tests/promises/twin-1/twin.json")
+    asked = {"sources": [twin], "profiles": ["short.yaml"], "users": [1]}
+    found = (await client.call_tool("predict", asked)).structured_content
+    (cell,) = found["cells"]
+    assert found["status"] == "Predicted by a twin." and cell["predicted"]
+    assert cell["ttft_mean_ms"] == pytest.approx(12)
+    assert cell["ttft_mean_ms_low"] < 11.5 and cell["ttft_mean_ms_high"] > 12.5
+    assert any("Predicted, not measured" in note for note in found["notes"])
 
 
 async def test_profiles_are_listed_and_checked(client, tmp_path):

@@ -2,6 +2,7 @@
 
 import functools
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,10 +14,12 @@ from locust_llm.master.calibration import Calibration, calibration_curves
 from locust_llm_core.model.batching_server import BatchingServer
 from locust_llm_core.model.intake import Intake
 from locust_llm_core.model.scheduler import Limits
+from locust_llm_core.model.server import Job
 from locust_llm_core.model.twin import CHECK_PROFILE, read_twin
 from locust_llm_core.runfolder.keys import Users
 from locust_llm_core.workload.files.loading import load_workload
 from locust_llm_core.workload.profile import Profile
+from locust_llm_reports.twin.fit.api_server import held_by_api_server
 from locust_llm_reports.twin.fit.least_squares import nonnegative
 from locust_llm_reports.twin.playback import Demand, play
 from locust_llm_reports.twin_reports import write_calibration
@@ -103,6 +106,25 @@ def test_calibration_is_short_and_checked_on_a_cell_that_was_kept_out(tmp_path, 
     for name in FIGURES:
         predicted, measured = (float(pairs[name][side]) for side in ("predicted", "measured"))
         assert predicted == pytest.approx(measured, rel=0.05)
+
+
+def test_a_wait_before_the_engine_is_told_from_a_far_client_and_from_a_queue():
+    def cell(ttft_ms, queue_ms):
+        figures = {"ttft_mean_ms": ttft_ms, "queue_wait_mean_ms": queue_ms}
+        figures |= {"prefill_mean_ms": 10, "tpot_mean_ms": 10}
+        return SimpleNamespace(cell=SimpleNamespace(figures=figures))
+
+    far, queued, held = cell(110, 0), cell(900, 780), cell(300, 0)
+    assert held_by_api_server([far, queued, held]) == [held]
+
+
+@pytest.mark.parametrize(("others", "ttft_steps"), [(0, [1]), (1, [1, 2]), (2, [1, 2, 3])])
+def test_one_request_of_a_burst_makes_the_second_step_of_an_idle_server(others, ttft_steps):
+    jobs, idle = [Job(10, 5, arrived_at=0.0) for _ in range(1 + others)], server()
+    for job in jobs:
+        idle.submit(job)
+    idle.run_until(1.0)
+    assert [round(job.first_token_at / 0.02) for job in jobs] == ttft_steps
 
 
 @pytest.mark.parametrize("seed", range(5))

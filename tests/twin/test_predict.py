@@ -3,12 +3,16 @@
 Its step takes 10 ms, or 0.1 ms for each token less 2.8 ms, and holds up to 4 requests.
 """
 
+import json
 import re
 from operator import truediv
 from pathlib import Path
 
 import pytest
-from processes import ROOT, read_csv, read_json
+import requests
+from processes import ROOT, read_csv, read_json, simulator
+
+from locust_llm_reports.twin import tuning
 
 TWIN = ROOT / "tests/promises/twin-1/twin.json"
 SHORT = "name: short\ninput_tokens: 20\noutput_tokens: 10\n"  # 10 steps, so 40 a second at most
@@ -30,6 +34,7 @@ def figures(name):
 def test_every_figure_is_labelled_and_has_a_range(ask):
     code, said = ask("predict", "--users", "1,16", "--input-tokens", 20)
     assert code == 0 and "Predicted, not measured" in said and "Outside what" not in said
+    assert "drift" not in said
     assert re.search(r"Prefill runs at 10,1\d\d tokens/s", said)
     assert figures("requests_per_s") == pytest.approx([1 / 0.102, 40], rel=0.02)
     assert figures("ttft_mean_ms") == pytest.approx([12, 310], rel=0.02)
@@ -102,7 +107,16 @@ def test_a_fleet_is_planned_from_a_twin(ask, command):
     assert code == 2 and "is a twin. Give --profile" in said
 
 
-def test_tuning_lifts_the_limit_that_binds(ask):
+def test_output_past_what_the_api_server_carried_is_called_too_hopeful(command):
+    Path("twin.json").write_text(json.dumps(read_json(TWIN) | {"held_from_tokens_per_s": 150}))
+    Path("own.yaml").write_text(SHORT)
+    _, said = command("predict", "twin.json", "--profile", "own.yaml", "--users", "1,2")
+    assert "Too hopeful from 2 users of short: at 150 output tokens/s" in said
+
+
+def test_tuning_lifts_the_limit_that_binds(ask, monkeypatch):
+    for name, few in {"_SEATS": (2, 16), "_BUDGETS": (1024,), "_LEAST_REQUESTS": 150}.items():
+        monkeypatch.setattr(tuning, name, few)
     profile = "name: own\ninput_tokens: 1000\noutput_tokens: 40\n"
     code, said = ask("tune", "--slo", "ttft_p95<500ms", profile=profile)
     best, *others = read_csv("out/tune.csv")
@@ -111,7 +125,16 @@ def test_tuning_lifts_the_limit_that_binds(ask):
     # Prefill alone allows 10 a second.
     assert 1.2 * float(present["rate"]) < float(best["rate"]) < 10
     assert float(best["rate_low"]) < float(best["rate"]) < float(best["rate_high"])
-    assert re.search(r"Serve with: vllm serve example/small --max-num-seqs (8|16|32) ", said)
+    assert re.search(r"Serve with: vllm serve example/small --max-num-seqs 16 ", said)
+
+
+def test_the_simulator_serves_a_twin_at_its_pace():
+    body = {"model": "example/small", "prompt": "a " * 1000, "max_tokens": 21}
+    with simulator("--twin", TWIN) as url:
+        assert requests.get(f"{url}/version").json()["simulated"]
+        reply = requests.post(f"{url}/v1/completions", json=body)
+    assert reply.json()["usage"]["total_tokens"] == 1021
+    assert reply.elapsed.total_seconds() > 0.097 + 20 * 0.01
 
 
 def test_padding_needs_the_twin_of_a_tpu(command):

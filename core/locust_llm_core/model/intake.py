@@ -39,7 +39,7 @@ class Intake:
         while self.coming and self.coming[0][0] <= planned_at:
             scheduler.waiting.append(self.coming.popleft()[1])
         # Starting an idle accelerator takes the host about as long as reading one more request.
-        if planned_ahead and self._began_idle and self.next_at <= now:
-            if self.coming[0][1].arrived_at <= planned_at:
-                scheduler.waiting.append(self.coming.popleft()[1])
+        has_time = planned_ahead and self._began_idle and self.next_at <= now
+        if has_time and self.coming[0][1].arrived_at <= planned_at:
+            scheduler.waiting.append(self.coming.popleft()[1])
         self._began_idle = not planned_ahead

@@ -26,7 +26,7 @@ from locust_llm_reports.sources.source import Source
 from locust_llm_reports.twin.playback import Demand, Sent
 
 _STATED = ("max_num_seqs", "max_num_batched_tokens", "kv_cache_tokens", "block_size", "padding_gap")
-_WITHOUT_EFFECT = ("headers", "extra_body", "dataset", "tools", "response_format")
+_WITHOUT_EFFECT = ("headers", "extra_body", "dataset", "response_format")
 _SPOILING = ("cache_hits", "compile_stall", "counts_disagree", "simulator_behind", "buffering")
 _PROCESSES: dict[str | None, Process] = {"constant": "constant", "gamma": "gamma"}
 _ROOMY_CACHE, _FEWEST_SAMPLES = 0.8, 5
@@ -78,7 +78,7 @@ def observe(sources: Sequence[Source]) -> tuple[list[Observation], list[str]]:
 
 def check_text_only(workload: Workload) -> None:
     for part in workload.parts:
-        if part.endpoint not in ("chat", "completions") or getattr(part, "images", None):
+        if part.endpoint not in ("chat", "completions") or part.images:
             raise InputError(
                 f"A twin models text generation, and {part.name} sends images or asks for "
                 "embeddings. Measure it with `locust-llm run`."

@@ -184,7 +184,7 @@ def _is_warm(replay: Replay, demand: Demand) -> bool:
     if replay.ramped_at is None or replay.now < replay.ramped_at or not replay.ended:
         return False
     parts = demand.workload.parts
-    turns = max(part.turns.largest if part.turns else 1 for part in parts)
+    turns = math.ceil(max(part.mean_requests for part in parts))
     if replay.now < turns * max(part.think_range_s[1] for part in parts):
         return False
     served = sum(job.first_token_at is not None for job in replay.open)

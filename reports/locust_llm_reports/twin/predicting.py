@@ -193,6 +193,8 @@ def _curve_cautions(twin: Twin, asked: Asked, trials: dict[float, Trial]) -> Ite
             f"{workload.name} needs up to {longest:,} tokens, and the server's context is "
             f"{twin.context_tokens:,}. The prediction assumes that you raise it."
         )
+    if any(part.tools or part.response_format or part.model for part in workload.parts):
+        yield f"What grammars or adapters add to a step of {workload.name} is not predicted."
     if not all(part.synthetic and part.ignore_eos for part in workload.parts):
         yield (
             f"The lengths of {workload.name} are estimates: four characters to a token, and "

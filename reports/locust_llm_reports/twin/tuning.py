@@ -81,6 +81,7 @@ class Tuner:
     def _carries(self, twin: Twin, rate: float, slowdown: float = 1.0) -> bool:
         demand = replace(self._demand, load=Rate(rate))
         playback = play(twin.server(slowdown), demand, _LEAST_REQUESTS)
+        playback.samples.clear()  # they serve a diagnosis, which takes long and is not read here
         cell = summarize_window(playback, twin, AdviceOptions())
         if cell.figures["failed"] or cell.kept_up is False or not self._slo.met_in(cell):
             return False

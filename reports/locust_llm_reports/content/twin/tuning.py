@@ -30,7 +30,7 @@ def tuning_document(
 ) -> Document:
     """`command` serves with the setting that `choice_among` gives."""
     present, best = next(each for each in ranked if not each.changes), choice_among(ranked)
-    unit = "conversations/s" if any(part.turns for part in workload.parts) else "requests/s"
+    unit = "conversations/s" if any(part.has_turns for part in workload.parts) else "requests/s"
     sentences = [f"Serve with: {command}"]
     if not best.rate:
         headline = f"No setting meets {slo}, even on an idle server."

@@ -58,7 +58,7 @@ def play_briefly(server: BatchingServer, demand: Demand, *, paced: bool = False)
         if len(begun) > _MOST_REQUESTS:
             demand = replace(demand, window=Window(window.start, begun[_MOST_REQUESTS]))
     (part, *others), process = demand.workload.parts, demand.workload.process
-    lengths = (part.input_tokens, part.output_tokens, part.turns)
+    lengths = (part.input_tokens, part.output_tokens, part.turns, part.tool_calls)
     alike = not others and all(each is None or each.kind == "fixed" for each in lengths)
     regular = alike and (isinstance(demand.load, Users) or process == "constant")
     least = _FEWEST_REQUESTS if regular else _FEWEST_VARIED_REQUESTS
@@ -122,7 +122,7 @@ class PlayedCell:
             if kv_tokens + requests * other.block_size >= room:
                 return False
         parts = self.observation.demand.workload.parts
-        reuses = any(part.shared_prefix or part.turns or part.system_prompt for part in parts)
+        reuses = any(part.shared_prefix or part.has_turns or part.system_prompt for part in parts)
         return (requests == 1 or own.plans_ahead == other.plans_ahead) and (
             not reuses or own.prefix_caching == other.prefix_caching
         )
