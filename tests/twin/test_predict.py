@@ -12,6 +12,7 @@ import pytest
 import requests
 from processes import ROOT, read_csv, read_json, simulator
 
+from locust_llm_core.model.twin import read_twin
 from locust_llm_reports.twin import tuning
 
 TWIN = ROOT / "tests/promises/twin-1/twin.json"
@@ -49,7 +50,7 @@ def test_another_limit_changes_the_answer_and_not_the_saved_twin(ask):
     _, said = ask("predict", "--users", 16, "--max-num-seqs", 2)
     assert figures("requests_per_s") == pytest.approx([20], rel=0.02)
     assert "These limits differ from the measured ones" in said
-    assert read_json("out/twin.json") == read_json(TWIN)
+    assert read_twin(Path("out")) == read_twin(TWIN)
 
 
 def test_a_shared_prefix_is_computed_once(ask):

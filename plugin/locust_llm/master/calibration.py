@@ -45,6 +45,7 @@ _CHECK_MIX = [
     },
 ]
 _LONGEST_ROUND_S, _LONGEST_FILL_S = 8.0, 30.0
+_LONGEST_WINDOW_S = 10.0
 _OVERFULL = 1.3
 _QUEUED_SHARE = 0.7
 
@@ -75,7 +76,11 @@ class Calibration(Sweep):
         for name, value in stated.items():
             setattr(server, name, value)
         self._curves = {(c.key.input_tokens, c.key.output_tokens): c for c in runner.setups}
-        self._self_timed = Timing(time_scale=server.time_scale, rough=True)
+        # A full server never settles, and the fit replays each window as it was.
+        longest_s = _LONGEST_WINDOW_S / server.time_scale
+        self._self_timed = Timing(
+            time_scale=server.time_scale, rough=True, longest_window_s=longest_s
+        )
         # What one user meets, as far as is known, in seconds of the server's own clock.
         self._step_s = self._prompt_token_s = 0.0
 

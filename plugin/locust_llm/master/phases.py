@@ -29,6 +29,7 @@ class Timing:
     duration_s: float | None = None  # None leaves it to the stopping rule; infinite holds for ever
     warmup_s: float | None = None  # None lasts until steady
     longest_warmup_s: float = math.inf  # of that default
+    longest_window_s: float = math.inf  # the stopping rule gets no more, once it has had this
     time_scale: float = 1.0
     rough: bool = False  # the level is not expected to decide the answer
 
@@ -119,8 +120,12 @@ class CellPhases:
 
     def go_on(self, next_window_s: float, expected_window_s: float) -> None:
         """Take the stopping rule's answer that the window is too short."""
+        next_window_s = min(next_window_s, self._timing.longest_window_s)
         self._next_window_s = slot_after(max(next_window_s, self._next_window_s + SLOT_S))
         self.expected_window_s = max(expected_window_s, self._next_window_s)
+
+    def is_long_enough(self, window_s: float) -> bool:
+        return window_s >= self._timing.longest_window_s
 
     def _is_loaded(self, progress: Progress) -> bool:
         if not progress.ramped:

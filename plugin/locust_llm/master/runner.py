@@ -208,6 +208,8 @@ class CellRunner:
     def _ask_if_enough(
         self, attempt: Attempt, start: float, end: float
     ) -> tuple[float, float] | None:
+        if attempt.phases.is_long_enough(end - start):
+            return start, end
         record = attempt.record
         question = ChooseWindow(self.recorder.rows_of(record), start, end, record.overloaded)
         choice = self.analysis.ask(question, WindowChoice)
