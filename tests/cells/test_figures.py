@@ -260,9 +260,9 @@ def test_a_steady_cell_stops_at_the_lower_bound_and_a_noisy_one_goes_on():
     assert settled_window(steady, Window(20, 30), CLOSED, None) == Window(20, 30)
     assert settled_window(steady, Window(20, 30), CLOSED, parse_slo("e2e_p99<9s")) is None
     chance = random.Random(1)
-    noisy = frame(closed_loop(2, lambda _: chance.expovariate(0.1), until=400))
+    noisy = frame(closed_loop(2, lambda _: chance.expovariate(0.1), until=700))
     assert settled_window(noisy, Window(20, 80), CLOSED, None) is None
-    assert settled_window(noisy, Window(20, 320), CLOSED, None).end == 320
+    assert settled_window(noisy, Window(20, 620), CLOSED, None).end == 620
 
 
 def queue(rate, seats=20, until=200):

@@ -1,6 +1,7 @@
 """A long cell against a server that stays the same, and against ones that change."""
 
 import pytest
+from known_cells import Case, Queue
 from virtual import STARTS_AT, VirtualRun
 
 from locust_llm_core.model.queue_server import QueueServer, QueueTraits
@@ -51,6 +52,13 @@ def test_a_server_that_slows_is_named_and_the_warm_up_is_not_blamed(tmp_path, sl
 def test_chance_and_a_warm_up_are_no_drift(tmp_path, slowness, load):
     document, _ = soak(tmp_path, slowness, **load)
     assert document.first_screen.decisions[-1].headline == "No drift was found."
+
+
+@pytest.mark.parametrize("seconds", [60, 300, 900])
+def test_a_queue_that_comes_and_goes_by_chance_is_no_drift(tmp_path, seconds):
+    busy = Case(Queue(8, 2, cv=0.5), rate=3.5)
+    cells = [busy.measure(tmp_path, seed, duration=seconds)[0] for seed in range(6)]
+    assert not any(cell.warns("server_drift") for cell in cells)
 
 
 def test_a_rate_above_capacity_is_overload_and_no_drift(tmp_path):

@@ -65,7 +65,7 @@ class Recorder:
     def close(self) -> None:
         self.save()
         if self._lock is not None:
-            os.close(self._lock)
+            _unlock(self._lock)
 
     def save(self) -> None:
         with self._writing():
@@ -164,3 +164,12 @@ def _lock(folder: Path) -> int | None:
     except OSError:
         pass  # some network file systems have no locks
     return descriptor
+
+
+def _unlock(descriptor: int) -> None:
+    import fcntl
+
+    # gevent puts off closing, and the next run may begin in this process.
+    with contextlib.suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)

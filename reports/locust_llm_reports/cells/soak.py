@@ -19,6 +19,7 @@ from locust_llm_reports.cells.window import Successes, Window
 _SHORTEST_S = 30.0
 _BATCHES, _SETTLING, _COMPARED = 12, 2, 3
 _FEWEST_IN_A_BATCH = 3
+_QUEUE_MEMORY = 30  # request lengths, over which chance in the arrivals can build a queue
 _BEYOND_CHANCE = 5.0  # standard errors; the noise is itself judged from few batches
 LEAST_CHANGE = 0.10
 _LEAST_DIFFERENCES = {"ttft_p50_ms": 20.0, "tpot_p50_ms": 0.5, "e2e_p50_ms": 20.0}
@@ -58,12 +59,22 @@ def _trends(
     if isinstance(cell.key.load, Users) or cell.warns("overloaded"):  # else it is the rate asked
         tokens = Successes.of(rows, cell.key.load).tokens
         yield _trend("total_tokens_per_s", np.array([tokens.rate(batch) for batch in batches]))
-    for metric in ("ttft", "tpot") if "ttft_mean_ms" in cell.figures else ("e2e",):
+    metrics = ["ttft", "tpot"] if "ttft_mean_ms" in cell.figures else ["e2e"]
+    if _is_too_short_for_waits(cell, rows, batches[0]):
+        metrics = metrics[1:]
+    for metric in metrics:
         medians = np.array([_median(batch.succeeded.latency_ms(metric)) for batch in begun])
         if not np.isnan(medians).any():
             yield _trend(f"{metric}_p50_ms", medians)
     if cell.figures["failed"]:
         yield _trend("failed_share", np.array([batch.failed.mean() for batch in begun]))
+
+
+def _is_too_short_for_waits(cell: CellSummary, rows: Rows, batch: Window) -> bool:
+    """Tell whether a queue that came by chance could fill several batches."""
+    if isinstance(cell.key.load, Users) and cell.figures["mean_in_flight"] > 0.95 * cell.level:
+        return False
+    return batch.seconds < _QUEUE_MEMORY * _median(rows.succeeded["e2e_ms"]) / 1e3
 
 
 def _median(values: Floats) -> float:

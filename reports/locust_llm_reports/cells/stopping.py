@@ -125,7 +125,8 @@ class StoppingRule:
                 own = own.where(own["profile"] == limit.part)
             if len(own):
                 to_tell_s = _seconds_to_tell(measured, own, limit)
-                needed_s = max(needed_s, min(to_tell_s, self._patience_s(measured, so_far)))
+                patience_s = min(self._patience_s(measured, so_far), self._seconds(_LONG_S))
+                needed_s = max(needed_s, min(to_tell_s, patience_s))
                 needed_s = max(needed_s, seconds * (_fewest_for(limit) / len(own)))
         # A rough cell does without a figure that is out of its reach.
         out_of_reach = needed_s >= self._seconds(_ROUGH_S) * seconds / so_far.seconds
@@ -190,6 +191,8 @@ class StoppingRule:
     def _patience_s(self, measured: Throughput, so_far: Window) -> float:
         """Return the window's length past which a tighter figure is not worth the time."""
         patience_s = self._seconds(_ROUGH_S if self._hurried else _LONG_S)
+        if self.record.uniform:  # only a server that preempts keeps such a cell from being tight
+            patience_s = self._seconds(_LONGEST_S)
         return patience_s * measured.window.seconds / so_far.seconds
 
     def _seconds(self, modelled_s: float) -> float:

@@ -61,7 +61,8 @@ class CellSummarizer:
         cell.warnings = check_cell(cell, record, rows)
         explain(cell, record, rows, itl, run)
         add_server_throughput(cell, record, run)
-        check_soak(cell, rows, window_of(record))
+        if not record.self_timed:  # such a window was chosen for being steady
+            check_soak(cell, rows, window_of(record))
         cell.load_changed = bool(record.course)
         if options.hardware and self._model:
             time_scale = run.info.server.time_scale
