@@ -115,6 +115,16 @@ def test_only_a_silence_that_nothing_else_explains_is_a_stall(prompt_tokens, cli
     assert len(list(check_stalls(Rows.of(rows), WINDOW, client_lag_s))) == stalls
 
 
+@pytest.mark.parametrize(("others_late_s", "stalls"), [(0, 0), (5, 1)])
+def test_replies_that_were_preempted_while_others_went_on_are_no_stall(others_late_s, stalls):
+    preempted = [request(19, e2e_s=38, tokens=(100, 1000))] * 6
+    others = [request(19, e2e_s=8 + others_late_s, tokens=(100, 1000))] * 3
+    times = [*np.arange(0, 11, 0.5), *np.arange(27 + others_late_s, 50, 0.5)]
+    usual = [request(at, e2e_s=8, tokens=(100, 1000)) for at in times]
+    rows = Rows.of(pd.DataFrame([*usual, *preempted, *others]))
+    assert len(list(check_stalls(rows, WINDOW, 0, longest_gap_s=25))) == stalls
+
+
 def test_an_idle_server_or_a_stall_in_the_warm_up_is_no_stall():
     idle = pd.DataFrame([*steady(0, 20), *steady(40, 60)])
     early = pd.DataFrame([request(-11, 10.1, 10.5), *steady()])

@@ -1,13 +1,16 @@
 """The manifests' queries and rules, on a real Prometheus that scrapes a real vLLM."""
 
+import contextlib
 import json
 import os
 import shutil
 import subprocess
 import threading
 import time
+import urllib.error
 import urllib.parse
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -20,7 +23,8 @@ from locust_llm_reports.sources.loading import load_sources
 
 URL = os.environ.get("LOCUST_LLM_REAL_URL", "").rstrip("/").removesuffix("/v1")
 WINDOW_S = 20  # in place of two minutes
-PROMPT_WORDS = 3000
+PROMPT_WORDS = 4000  # as in the classification profile
+OVERLOAD_USERS = 64
 
 pytestmark = [
     pytest.mark.timeout(900),
@@ -113,33 +117,64 @@ def test_only_this_deployment_is_counted_and_doubt_gives_no_value(prometheus):
         assert set(prometheus.triggers(**names).values()) == {None}
 
 
-@pytest.mark.parametrize("users", [1, 4])
-def test_the_triggers_follow_a_load_that_is_nearly_all_prefill(prometheus, users):
+@contextlib.contextmanager
+def load(users, prompt_words, max_tokens):
+    """The times at which requests ended, and those at which they were refused."""
     model = json.loads(get(URL + "/v1/models"))["data"][0]["id"]
-    ends, stop = [], threading.Event()
+    body = {"model": model, "max_tokens": max_tokens, "ignore_eos": True}
+    ends, refusals, stop = [], [], threading.Event()
 
     def user():
         while not stop.is_set():
-            prompt = f"{time.time_ns()}" + " word" * PROMPT_WORDS
-            get(URL + "/v1/completions", {"model": model, "prompt": prompt, "max_tokens": 1})
-            ends.append(time.monotonic())
+            prompt = f"{time.time_ns()}" + " word" * prompt_words
+            try:
+                get(URL + "/v1/completions", body | {"prompt": prompt})
+                ends.append(time.monotonic())
+            except urllib.error.HTTPError as error:
+                if error.code != 503:
+                    raise
+                refusals.append(time.monotonic())
+                stop.wait(1)
 
-    threads = [threading.Thread(target=user) for _ in range(users)]
-    for thread in threads:
-        thread.start()
-    try:
-        wait_until(lambda: len(ends) >= users, 600)
+    with ThreadPoolExecutor(users) as pool:
+        running = [pool.submit(user) for _ in range(users)]
+        try:
+            wait_until(lambda: ends or any(each.done() for each in running), 600)
+            yield ends, refusals
+        finally:
+            stop.set()
+            for each in running:
+                each.result()
+
+
+def rate_of(times):
+    now = time.monotonic()
+    return sum(now - WINDOW_S < at for at in times) / WINDOW_S
+
+
+@pytest.mark.parametrize(
+    ("users", "max_tokens"), [(1, 1), (1, 10), (4, 10)], ids=["context", "classification", "four"]
+)
+def test_the_triggers_follow_a_load_that_is_nearly_all_prefill(prometheus, users, max_tokens):
+    with load(users, PROMPT_WORDS, max_tokens) as (ends, _):
         time.sleep(WINDOW_S + 3)
-        keda, hpa, now = prometheus.triggers(), prometheus.recorded(), time.monotonic()
+        rate, keda, hpa = rate_of(ends), prometheus.triggers(), prometheus.recorded()
         held = 'vllm:num_requests_running{job="vllm"} + vllm:num_requests_waiting{job="vllm"}'
         gauges = prometheus.value(f"avg_over_time(sum({held})[{WINDOW_S}s:1s])")
-    finally:
-        stop.set()
-        for thread in threads:
-            thread.join()
-    rate = sum(now - WINDOW_S < end <= now for end in ends) / WINDOW_S
     print(f"{users} users at {rate} requests/s: the gauges held {gauges}\nKEDA {keda}\nHPA {hpa}")
     for seen in (keda, hpa):
         assert seen["in-flight"] == pytest.approx(users, rel=0.4)
         assert seen["rate"] == pytest.approx(rate, rel=0.2, abs=2 / WINDOW_S)
         assert seen["latency"] == pytest.approx(users / rate, rel=0.4)
+
+
+def test_the_rate_counts_what_the_admission_limit_refuses(prometheus):
+    with load(OVERLOAD_USERS, 10, 100) as (ends, refusals):
+        if not refusals:
+            pytest.skip(f"it needs a vLLM with --max-num-queued-reqs below {OVERLOAD_USERS}")
+        time.sleep(WINDOW_S + 3)
+        ended, refused = rate_of(ends), rate_of(refusals)
+        keda, hpa = prometheus.triggers(), prometheus.recorded()
+    print(f"{ended} ended and {refused} were refused a second\nKEDA {keda}\nHPA {hpa}")
+    for seen in (keda, hpa):
+        assert seen["rate"] - ended == pytest.approx(refused, rel=0.25)

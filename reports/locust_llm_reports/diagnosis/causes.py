@@ -27,6 +27,7 @@ from locust_llm_reports.diagnosis.stalls import check_stalls
 
 _FEWEST_SAMPLES = 3  # fewer look like a plateau by chance
 _FULL_STEP_TOKENS = 1024  # below any usual --max-num-batched-tokens
+_FEW_LONG_STEPS = 4  # mean over median: three quarters of the time are then in the longer steps
 _SATURATED_GAIN = 1.3  # in throughput, for a doubling of the requests in flight
 _PROMPT_HEAVY = 4  # input tokens for each output token
 _SLOWED_DECODE = 1.2
@@ -178,10 +179,12 @@ def _queue_cause(
 
 
 def _steps_are_full(cell: CellSummary, replicas: int) -> bool:
-    """Whether the typical step is a large one, and not a quick decode between prompts."""
+    """Whether the time goes on large steps, and not on quick decodes between prompts."""
     if "itl_p50_ms" not in cell.figures:
         return True
     step_s = cell.figures["itl_p50_ms"] / 1e3
+    if cell.figures.get("tpot_mean_ms", 0) / 1e3 >= _FEW_LONG_STEPS * step_s:
+        return True
     return cell.figures["total_tokens_per_s"] / replicas * step_s >= _FULL_STEP_TOKENS
 
 

@@ -16,6 +16,7 @@ from locust_llm_reports.cells.window import Window
 _SHORTEST_STALL_S = 1.0
 _SILENCES_TRIED = 5
 _FEWEST_PEERS = 3
+_LONGER_GAP = 1.5  # times a silence; a pause of the whole server is no longer than its silence
 _STEP_TOKENS = 8192  # of prompts that a step may work on without finishing them
 
 
@@ -43,6 +44,9 @@ def check_stalls(
             late_s = (token_s[streaming] - _slowest_usual(token_s[peers])) * outputs[streaming]
             if (streaming & gaps_timed).any():
                 late_s = np.minimum(late_s, longest_gap_s)
+            if _LONGER_GAP * (stop - start) < longest_gap_s < math.inf:
+                # Some replies paused while others went on, as preempted ones do. A stall holds all.
+                late_s = late_s.min(keepdims=True)
         else:
             # Attention makes prefill grow faster than the prompt.
             longer = np.maximum(1, inputs[caught] / np.median(inputs[peers])) ** 2
