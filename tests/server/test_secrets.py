@@ -10,10 +10,10 @@ import pytest
 from gateways import Gateway
 from hypothesis import given
 from hypothesis import strategies as st
-from locust_llm.client.reply.frames import message_in
 
 from locust_llm.access.hiding import hide, parts_of
 from locust_llm.access.key_file import KeyFile
+from locust_llm.client.reply.frames import message_in
 from locust_llm.server.launch.variants import is_saved_as, redacted
 from locust_llm_core.errors import InputError
 
