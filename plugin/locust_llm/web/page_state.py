@@ -26,6 +26,7 @@ _CELL_FIGURES = (
     "failed",
 )
 _SHOWN_ELSEWHERE = ("label", "model", "slo", "rate", "users")
+_TIMES = ("duration", "warmup")  # may be typed with no unit
 
 
 class PageState:
@@ -95,7 +96,7 @@ def _in_force(run: Run) -> list[tuple[str, str]]:
     """Return the settings that shape this test, by the names that the form has for them."""
     options, declared = run.spec.options, RunOptions.declared()
     settings = [
-        (declared[name].form_label, text)
+        (declared[name].form_label, f"{getattr(options, name):g} s" if name in _TIMES else text)
         for name, text in options.typed.items()
         if declared.get(name) and declared[name].form_label and name not in _SHOWN_ELSEWHERE
     ]

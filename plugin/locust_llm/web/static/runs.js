@@ -40,7 +40,8 @@ export function addressOf(name, file) {
 
 function draw() {
   const { runs } = listing;
-  show(place, runs.length ? `In ${listing.place}. Tick two or more to compare them.` : `None yet in ${listing.place}.`);
+  const folder = `the folder “${listing.place}”`;
+  show(place, runs.length ? `In ${folder}. Tick two or more to compare them.` : `None yet in ${folder}.`);
   const headings = ["", "Run", "Levels", "Answer", ""].map((text) => html("th", {}, text));
   show(list, runs.length > 0 && html("table", {}, html("tr", {}, headings), runs.slice(0, shown).map(row)));
   for (const box of list.querySelectorAll('[type="checkbox"]')) box.checked = ticked.has(box.value);
