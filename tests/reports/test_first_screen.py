@@ -88,4 +88,5 @@ def test_the_terminal_says_a_warning_once_or_not_again(tmp_path):
     printed = to_terminal(report, Screen())
     assert printed.count(fix) == 1
     assert "3 cells, such as 16 users" in printed
-    assert fix not in to_terminal(report, Screen(), said=["failures"])
+    again = to_terminal(report, Screen(), said=["suspect failures", "invalid failures"])
+    assert fix not in again and "3 cells, such as 16 users): explained above." in again

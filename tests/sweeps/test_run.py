@@ -107,7 +107,9 @@ def test_a_server_with_many_faults_gets_each_warning_with_its_fix(tmp_path):
         return [0.2, b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n" + frames, HANG_UP]
 
     with Server(faulty) as server:
-        done = sweep(server.url, tmp_path, "--users", "4", "--duration", "1")
+        done = sweep(server.url, tmp_path, "--users", "4,5", "--duration", "1")
+    assert done.stdout.count("Use more prompts") == 1
+    assert "cache_hits (2 cells, such as 5 users): explained above." in done.stdout
     for code in ("lengths_off_target", "estimated_counts", "cache_hits", "buffering"):
         assert code in cells(tmp_path)[0]["warnings"]
         assert f"{code}: " in done.stdout

@@ -49,7 +49,7 @@ def serve():
     @contextlib.contextmanager
     def serving(folder, *command, base_path="", env=None):
         port, log = free_port(), folder / "web.log"
-        flags = ["--web-port", port] + ["--web-base-path", base_path] * bool(base_path)
+        flags = ["--web-port", port, *(["--web-base-path", base_path] if base_path else [])]
         with started(*command, *flags, log=log, cwd=folder, env=env) as process:
             site = Site(f"http://127.0.0.1:{port}{base_path}/", process, folder)
             wait_until(site.listens)

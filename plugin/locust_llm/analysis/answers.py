@@ -55,6 +55,7 @@ class Answers:
 
     def __init__(self) -> None:
         self._summaries: dict[tuple[str, int, int], CellSummary] = {}
+        self._explained: set[str] = set()  # kinds of warning
 
     def to(self, question: Question) -> Answer:
         try:
@@ -72,20 +73,21 @@ class Answers:
                 case DescribeRun():
                     return self._describe(question)
                 case WriteReport():
-                    return _write_report(question)
+                    return _write_report(question, self._explained)
         except (InputError, OSError) as error:
             return Failure(str(error))
 
     def _summarize(self, rows: AttemptRows) -> CellResult:
-        from locust_llm_reports.formats.terminal import cell_line, warning_lines
+        from locust_llm_reports.formats.terminal import cell_line, kind_of, warning_line
 
         run = read_run(Path(rows.folder), rows.from_byte)
         cell = CellSummarizer(run, advice_options(run.info)).summarize(_record(run.info, rows))
         self._summaries[rows.folder, rows.cell, rows.attempt] = cell
         restarted = cell.warns("server_restarted")
-        return CellResult(
-            cell_line(cell), warning_lines(cell), cell.figures, cell.verdict, restarted
-        )
+        warnings = list(map(warning_line, cell.warnings))
+        new = [warning_line(each) for each in cell.warnings if kind_of(each) not in self._explained]
+        self._explained.update(map(kind_of, cell.warnings))
+        return CellResult(cell_line(cell), warnings, cell.figures, cell.verdict, restarted, new)
 
     def _choose_level(self, question: ChooseLevel) -> LevelChoice:
         info = read_run_info(Path(question.folder))
@@ -151,7 +153,7 @@ def _choose_window(question: ChooseWindow) -> WindowChoice:
     return WindowChoice(window, decision.next_s, decision.expected_s, decision.rough)
 
 
-def _write_report(question: WriteReport) -> WrittenReport:
+def _write_report(question: WriteReport, explained: set[str]) -> WrittenReport:
     from locust_llm_reports.formats.terminal import to_terminal
     from locust_llm_reports.ranking_report import write_ranking
     from locust_llm_reports.report import write_report
@@ -161,7 +163,8 @@ def _write_report(question: WriteReport) -> WrittenReport:
         report = write_ranking(question.variants, Path(question.out), options)
     else:
         report = write_report(list(map(Path, question.folders)), Path(question.out), options)
-    return WrittenReport(to_terminal(report, question.screen), report.exit_code)
+    text = to_terminal(report, question.screen, {*question.said, *explained})
+    return WrittenReport(text, report.exit_code)
 
 
 def _serve() -> None:

@@ -42,6 +42,7 @@ class CellResult(msgspec.Struct, tag=True):
     figures: dict[str, float]
     verdict: str
     restarted: bool = False  # the server did, during the cell
+    new_warnings: list[str] = []  # of kinds that no earlier cell has had
 
 
 class ChooseLevel(msgspec.Struct, tag=True):
@@ -85,6 +86,7 @@ class WriteReport(msgspec.Struct, tag=True):
     screen: Screen
     junit: str = ""
     variants: list[Tried] = []  # to rank, in place of `folders`
+    said: list[str] = []  # what the terminal has shown already
 
 
 class WrittenReport(msgspec.Struct, tag=True):

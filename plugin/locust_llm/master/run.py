@@ -67,6 +67,7 @@ class Run:
         self._work = gevent.Greenlet(self._measure)
         self._state: Literal["finished", "interrupted", "failed"] = "interrupted"
         self._trouble_at_stop = ""
+        self._said: list[str] = []
         self._over = Event()
 
     @property
@@ -167,9 +168,14 @@ class Run:
         )
         self.stage = "load"
         for sentence in (_opening(recorder), *notes):
-            self._output.say(sentence)
+            self._say(sentence)
         checks = ServerChecks(preflight.probes, spec.exit_message)
-        return CellRunner(setups, most, recorder, workers, self._analysis, checks, self._output.say)
+        return CellRunner(setups, most, recorder, workers, self._analysis, checks, self._say)
+
+    def _say(self, text: str) -> None:
+        """Print the text, which the report then leaves out."""
+        self._said.append(text)
+        self._output.say(text)
 
     def _wrap_up(self) -> None:
         self.stage = "report"
@@ -211,7 +217,9 @@ class Run:
     def _report(self, recorder: Recorder) -> None:
         try:
             folder, junit = recorder.folder, self.spec.options.junit
-            exit_code = report(self._analysis, [folder], folder, self._output, junit)
+            exit_code = report(
+                self._analysis, [folder], folder, self._output, junit, said=self._said
+            )
         except RunError as error:
             again = shlex.join(["locust-llm", "report", str(recorder.folder)])
             self.error = f"{self.error} No report was written: {error} Then run: {again}".strip()
@@ -227,10 +235,11 @@ def report(
     output: OutputLink,
     junit: Path | None = None,
     variants: Sequence[Tried] = (),
+    said: Sequence[str] = (),
 ) -> int:
     """Write and print a report, and return its exit code."""
     question = WriteReport(list(map(str, folders)), str(out), output.screen, str(junit or ""))
-    question.variants = list(variants)
+    question.variants, question.said = list(variants), list(said)
     written = analysis.ask(question, WrittenReport)
     output.say(written.text)
     return written.exit_code

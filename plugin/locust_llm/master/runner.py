@@ -169,7 +169,7 @@ class CellRunner:
         self.results[record.cell] = record, result
         number = len(self.recorder.info.finished_cells)
         place = f"{number}/{planned}" if planned else number
-        self.say("\n    ".join([f"[{place}] {result.line}", *result.warnings]))
+        self.say("\n    ".join([f"[{place}] {result.line}", *result.new_warnings]))
 
     def note(self, sentence: str) -> None:
         self.recorder.info.notes.append(sentence)

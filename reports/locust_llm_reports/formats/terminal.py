@@ -11,6 +11,7 @@ from rich.text import Text
 
 from locust_llm_core.text import Screen, one_line
 from locust_llm_reports.cells.summary import CellSummary
+from locust_llm_reports.cells.warnings import CellWarning
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import (
     Answer,
@@ -18,6 +19,7 @@ from locust_llm_reports.content.document import (
     Chart,
     Column,
     Document,
+    Doubt,
     FirstScreen,
     Notes,
     Report,
@@ -48,8 +50,13 @@ def cell_line(cell: CellSummary) -> str:
     return one_line(f"{cell.profile}{length}, {say.load_of(cell)}: {', '.join(facts)}, {verdict}")
 
 
-def warning_lines(cell: CellSummary) -> list[str]:
-    return [one_line(f"{each.code}: {each.evidence} {each.fix}") for each in cell.warnings]
+def warning_line(warning: CellWarning) -> str:
+    return one_line(f"{warning.code}: {warning.evidence} {warning.fix}")
+
+
+def kind_of(warning: CellWarning | Doubt) -> str:
+    """Return what a terminal explains only once."""
+    return f"{warning.severity} {warning.code}"
 
 
 def print_report(report: Report) -> None:
@@ -57,7 +64,7 @@ def print_report(report: Report) -> None:
 
 
 def to_terminal(report: Report, screen: Screen, said: Collection[str] = ()) -> str:
-    """`said` holds the notes, and the codes of the warnings, that the run has printed already."""
+    """`said` holds the notes, and the kinds of warning, that the run has printed already."""
     console = Console(
         file=io.StringIO(),
         force_terminal=screen.is_terminal or None,
@@ -98,10 +105,8 @@ def _parts(document: Document, width: int, said: Collection[str]) -> Iterator[Re
 
 def _doubts(first: FirstScreen, said: Collection[str]) -> Iterator[str]:
     for doubt in first.doubts:
-        if doubt.code not in said:
-            yield f"{doubt.heading}: {doubt.explanation}"
-    if count := len({doubt.code for doubt in first.doubts if doubt.code in said}):
-        yield f"See the {'warning' if count == 1 else f'{count} warnings'} under the cells above."
+        explanation = "explained above." if kind_of(doubt) in said else doubt.explanation
+        yield f"{doubt.heading}: {explanation}"
 
 
 def _block(block: Block, width: int, said: Collection[str]) -> Iterator[RenderableType]:

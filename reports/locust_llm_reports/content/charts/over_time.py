@@ -76,10 +76,12 @@ def _panels(timeline: Timeline, slos: Sequence[Slo | None]) -> Iterator[Panel]:
 
     def latency(metric: str, unit: str) -> Panel:
         scale = 1.0 if unit == "ms" else 1e-3
-        own = lines(scale, p50=f"{metric}_p50_ms", p95=f"{metric}_p95_ms")
+        medians = [replace(line, dashes=1) for line in lines(scale, p50=f"{metric}_p50_ms")]
+        own = [*medians, *lines(scale, p95=f"{metric}_p95_ms")]
         limits = {name: 1e3 * scale * s for name, s in slo_lines(slos, metric).items()}
         plain = panel(_TITLES[metric], f"{metric.upper()} ({unit})", own)
-        return replace(plain, log_y=True, limits=limits)
+        short = f"{metric.upper()} p95 ({unit})"
+        return replace(plain, log_y=True, limits=limits, short_y_label=short)
 
     loads = []
     for axis, points in timeline.asked.items():

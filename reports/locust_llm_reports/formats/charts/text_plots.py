@@ -3,7 +3,8 @@
 import math
 import string
 from collections.abc import Callable, Mapping
-from itertools import zip_longest
+from itertools import groupby, zip_longest
+from statistics import fmean
 
 from rich.cells import set_cell_size
 
@@ -13,6 +14,9 @@ from locust_llm_reports.content.document import Chart, Panel
 
 _ROWS = 10
 _GAP = "  "
+_FRAME_COLUMNS = 10  # the axis and its numbers
+
+Points = list[tuple[float, float]]
 
 
 def text_plot(chart: Chart, width: int) -> str:
@@ -20,7 +24,8 @@ def text_plot(chart: Chart, width: int) -> str:
     panels = [panel for panel in chart.panels if isinstance(panel, Panel) and not panel.parity][:2]
     names = dict.fromkeys(line.name for panel in panels for line in panel.lines if not line.dashes)
     letters = dict(zip(names, string.ascii_uppercase + string.ascii_lowercase, strict=False))
-    if len(letters) == 1:
+    needs_legend = len(letters) > 1 and not all(map(_is_one_line_over_time, panels))
+    if not needs_legend:
         letters = dict.fromkeys(letters, "*")
     each = (width - len(_GAP)) // 2
     columns = [_panel(panel, letters, each) for panel in panels]
@@ -28,9 +33,22 @@ def text_plot(chart: Chart, width: int) -> str:
         _GAP.join(set_cell_size(part, each) for part in row)
         for row in zip_longest(*columns, fillvalue="")
     ]
-    if len(letters) > 1:
+    if needs_legend:
         rows.append("   ".join(f"{letters[name]} {one_line(name)}" for name in letters if name))
     return "\n".join(rows)
+
+
+def _is_one_line_over_time(panel: Panel) -> bool:
+    return panel.time == "elapsed" and sum(not line.dashes for line in panel.lines) == 1
+
+
+def _one_for_each_column(points: Points, columns: int) -> Points:
+    """Return the mean of the points that share a column, where all of them would be a blur."""
+    if len(points) <= columns:
+        return points
+    first, step = points[0][0], (points[-1][0] - points[0][0]) / (columns - 1)
+    groups = (list(own) for _, own in groupby(points, lambda p: round((p[0] - first) / step)))
+    return [(fmean(x for x, _ in own), fmean(y for _, y in own)) for own in groups]
 
 
 def _panel(panel: Panel, letters: Mapping[str, str], width: int) -> list[str]:
@@ -43,6 +61,10 @@ def _panel(panel: Panel, letters: Mapping[str, str], width: int) -> list[str]:
     ]
     if not (points := [point for _, own in lines for point in own]):
         return []
+    ticks = _ticks(panel, sorted({x for x, _ in points}))
+    if panel.time == "elapsed":
+        lines = [(mark, _one_for_each_column(own, width - _FRAME_COLUMNS)) for mark, own in lines]
+        points = [point for _, own in lines for point in own]
     bottom, top = min(y for _, y in points), max(y for _, y in points) or 1.0
     logarithmic = panel.log_y and 0 < 8 * bottom < top
     up: Callable[[float], float] = math.log2 if logarithmic else float
@@ -59,7 +81,8 @@ def _panel(panel: Panel, letters: Mapping[str, str], width: int) -> list[str]:
                 signal = figure.signal(xs, ys, marker="." if joined else letter)
                 signal.lines(joined)
                 figure.draw(signal)
-    ticks = _ticks(panel, sorted({x for x, _ in points}))
+    if panel.time == "elapsed":
+        figure.ruler("x").lim(min(ticks), max(ticks))
     figure.ruler("x").ticks(list(map(across, ticks)), list(ticks.values()))
     figure.ruler("y").lim(up(heights[0]), up(top))
     figure.ruler("y").ticks(list(map(up, heights)), list(map(say.number, heights)))
