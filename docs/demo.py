@@ -22,8 +22,8 @@ LOCUST_LLM = str(Path(sys.executable).with_name("locust-llm"))
 MODELS = ("gemma-3-12b", "gemma-3-27b")
 # Few seats, small steps and short replies keep the cells short, and light enough for two cores.
 SERVER = ("--max-num-seqs", "32", "--max-num-batched-tokens", "2048")
-WRITING = "name: writing\ninput_tokens: 300\noutput_tokens: 200\n"
-LOAD = ("--users", "2,8,32,64", "--duration", "3")
+WRITING = "name: writing\ninput_tokens: 300\noutput_tokens: 120\n"
+LOAD = ("--users", "2,8,32,64", "--duration", "4")
 ADVICE = {
     "slo": "ttft_mean<500ms",
     "target_rate": "200",

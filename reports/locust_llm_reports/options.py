@@ -68,12 +68,14 @@ class AdviceOptions(Options):
         several="For several limits, join them with commas: 'ttft_p95<1.2s,e2e_p99<30s'.",
     )
     target_rate: float | None = _advice(
-        parse_positive, "R", "requests per second to size the fleet for"
+        parse_positive, "R", "requests per second to size the fleet for", form_label="Target rate"
     )
     headroom: float = _advice(
         parse_share, "PCT", "the share of each replica to leave unused", default="20"
     )
-    price_per_hour: float | None = _advice(parse_positive, "PRICE", "what one replica costs")
+    price_per_hour: float | None = _advice(
+        parse_positive, "PRICE", "what one replica costs", form_label="Price an hour"
+    )
     replicas: int = _advice(
         parse_count, "N", "replicas behind the host, or one for each of several", default="1"
     )

@@ -92,11 +92,11 @@ def test_exploring_by_hand_draws_the_curve_and_a_second_test_starts_clean(page, 
         expect(page.get_by_role("alert")).to_contain_text("It serves: gemma-3-12b")
 
         press(page, "New")
-        fill(page, Model="", Latency_limits="ttft_p50<300ms")
+        fill(page, Model="", Latency_limits="ttft_p50<150ms")
         press(page, "Start")
         measure_for_a_second(page, "generation, 2 users")
         expect(page.get_by_role("status")).to_contain_text("not yet enough")
-        expect(in_force(page).first).to_have_text("SLO: ttft_p50<300ms")
+        expect(in_force(page).first).to_have_text("SLO: ttft_p50<150ms")
         expect(page.get_by_role("alert")).to_have_count(0)
         expect(page.locator(".llm-badge")).to_have_text("Simulated")
         expect(page.get_by_role("status")).to_contain_text("This level has enough.")
@@ -137,7 +137,7 @@ def test_exploring_by_hand_draws_the_curve_and_a_second_test_starts_clean(page, 
         expect(page.locator(".llm-headline")).to_have_text(summary["answers"][0]["headline"])
         expect(chart(page, "Throughput").locator("circle")).to_have_count(2)
         expect(chart(page, "Throughput").locator("circle.unsafe")).to_have_count(1)
-        expect(page.locator(".llm-limit").first).to_contain_text("300 ms")
+        expect(page.locator(".llm-limit").first).to_contain_text("150 ms")
         assert any("200 users was dropped" in note for note in summary["notes"])
         command = read_json(first / "run.json")["command"]
         assert (command[:2], command[-2:]) == (["locust-llm", "run"], ["--users", "2,12"])

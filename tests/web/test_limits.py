@@ -11,6 +11,8 @@ import scripted
 from processes import free_port, locust_llm, run, wait_until
 from recorded_runs import RecordedRun
 
+from locust_llm_core.runfolder.records import read_run_info, write_run_info
+
 KEY = "sk-only-for-the-named-host"
 
 
@@ -128,6 +130,22 @@ def test_more_levels_are_held_to_the_limits_of_a_new_test(site):
         assert add_to("typed", host=typed.url, profile=str(site.folder / "mine.yaml"))["success"]
         assert "typed into the page is never sent one" in site.until_stopped()["error"]
         assert typed.calls == []
+
+
+def test_a_level_that_is_added_is_no_longer_called_dropped(site, server):
+    assert site.start(host=server.url, llm_users="1", llm_duration="0.25")["success"]
+    name = site.until_stopped()["run"]
+    info = read_run_info(folder := site.folder.parent / name)
+    info.notes = [
+        f"The level of {users} users was dropped: it ended before any request after its warm-up "
+        "had finished. Hold it until the LLM tab says that it has enough."
+        for users in (2, 4)
+    ]
+    info.started_at -= 3600
+    write_run_info(folder, info)
+    assert site.start(resume_run=name, resume_levels="2")["success"]
+    assert site.until_stopped()["samples"][0]["at_s"] < 60  # the charts start with this test
+    assert [note for note in read_run_info(folder).notes if "dropped" in note] == info.notes[1:]
 
 
 def test_the_page_is_served_to_this_machine_only_by_default(site):

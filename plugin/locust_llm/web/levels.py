@@ -58,8 +58,11 @@ def dropped(run: Run, edits: Sequence[int]) -> list[str]:
     left = set(asked[:-1]) - set(asked[-1:]) if run.stage == "load" else set(asked)
     # A level that has just been left may still turn out to count.
     pending = {record.users for record in run.recorder.info.cells if record.state == "running"}
-    return [
+    return list(map(dropped_note, sorted(left - pending - set(held_levels(run)) - {0})))
+
+
+def dropped_note(users: int) -> str:
+    return (
         f"The level of {counted(users, 'user')} was dropped: it ended before any request after "
         "its warm-up had finished. Hold it until the LLM tab says that it has enough."
-        for users in sorted(left - pending - set(held_levels(run)) - {0})
-    ]
+    )

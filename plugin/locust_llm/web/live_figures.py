@@ -56,13 +56,13 @@ class LiveFigures:
                 self._frames += row.frames
 
     def _sample_on(self) -> None:
-        run = self.run
+        run, began_at = self.run, self.run.workers.now()  # a resumed run's own start is long ago
         while run.stage in ("preflight", "load"):
             if run.recorder:
                 now = run.workers.now()
                 figures = self._latencies(now) | self._load() | self._server(now)
                 sample = {name: round(n, 3) for name, n in figures.items() if n is not None}
-                sample["at_s"] = round(now - run.recorder.info.started_at, 1)
+                sample["at_s"] = round(now - began_at, 1)
                 self._samples.append(msgspec.Raw(msgspec.json.encode(sample)))
                 self.sample_count += 1
             gevent.sleep(_EVERY_S)

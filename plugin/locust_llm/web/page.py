@@ -81,10 +81,12 @@ class Page:
     def _before_report(self, run: Run) -> None:
         assert run.runner and self._live
         recorder, held = run.runner.recorder, levels.held_levels(run)
+        made_up_for = set(map(levels.dropped_note, held))
+        recorder.info.notes = [note for note in recorder.info.notes if note not in made_up_for]
         if self._is_held_by_hand(run) and held:
             recorder.info.notes += levels.dropped(run, self._live.edits)
             recorder.info.command = self._hooks.command_for(run, held)
-            recorder.save()
+        recorder.save()
         self._routes.latest = recorder.folder
         self._live.answer.describe(run.runner, is_final=True)
 

@@ -112,7 +112,11 @@ export class Chart {
 }
 
 function painted({ colour }) {
-  return `color: ${COLOURS.lines[colour % COLOURS.lines.length]}`;
+  return `color: ${readable(COLOURS.lines[colour % COLOURS.lines.length])}`;
+}
+
+function readable(colour) {
+  return `color-mix(in oklab, ${colour}, white var(--lighten))`;
 }
 
 function short(value) {
@@ -131,9 +135,10 @@ function annotations(box, { ranges = {}, marks = {}, limits = {} }) {
   const { left, right, top, bottom, across, up } = box;
   const shaded = Object.entries(ranges).map(([name, [low, high]], row) => {
     const [x, end] = [across(low) - 6, across(high) + 6];
-    return svg("g", { class: "llm-range", style: `color: ${COLOURS.ranges[name]}` }, [
+    const start = end - x < 30 ? end + 2 : x + 3; // beside a range of one level, and not on its point
+    return svg("g", { class: "llm-range", style: `color: ${readable(COLOURS.ranges[name])}` }, [
       svg("rect", { x, y: top, width: end - x, height: bottom - top }),
-      svg("text", { x: Math.min(x + 3, right - 30), y: top + 11 * (1 + (row % 2)) }, name),
+      svg("text", { x: Math.min(start, right - 30), y: top + 11 * (1 + (row % 2)) }, name),
     ]);
   });
   const marked = Object.entries(marks).map(([name, x], row) => {

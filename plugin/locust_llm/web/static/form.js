@@ -10,6 +10,7 @@ const MODES = {
 };
 // Any other field goes into the section that folds away.
 const PLACED = ["profile", "model", "input_tokens", "output_tokens", "users", "rate", "duration", "slo", "label"];
+const EXAMPLES = { slo: "ttft_p95<1.2s", target_rate: "200 (requests/s in all)", price_per_hour: "10.8 (one replica)" };
 const folded = Object.keys(fields).filter((name) => !PLACED.includes(name));
 
 // These outlive the form, so that the next test opens with the last one's values.
@@ -24,7 +25,8 @@ function firstChoice() {
 }
 
 function field(name) {
-  const input = html("input", { placeholder: fields[name].hint, title: fields[name].purpose, spellcheck: "false" });
+  const placeholder = name in EXAMPLES ? `like ${EXAMPLES[name]}` : fields[name].hint;
+  const input = html("input", { placeholder, title: fields[name].purpose, spellcheck: "false" });
   input.value = values[name];
   input.addEventListener("input", () => (values[name] = input.value));
   return html("label", { class: "llm-field" }, html("span", {}, fields[name].label), input);

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from locust_llm_reports.content.document import COLOURS, Chart
+from locust_llm_reports.content.document import COLOURS, Chart, Panel
 
 # matplotlib's name for each marker, and the character that looks like it.
 _MARKERS = dict(zip("os^Dvp<>XhP", "●■▲◆▼⬟◀▶✖⬢✚", strict=True))
@@ -31,7 +31,7 @@ class Key:
     """One entry of a legend."""
 
     name: str
-    kind: Literal["points", "line", "safe", "suspect"]
+    kind: Literal["points", "line", "safe", "suspect", "linear"]
     style: int = 0
 
     @property
@@ -40,7 +40,7 @@ class Key:
 
     @property
     def character(self) -> str:
-        others = {"line": "━", "safe": "★", "suspect": "○"}
+        others = {"line": "━", "safe": "★", "suspect": "○", "linear": "⋯"}
         return others.get(self.kind) or _MARKERS[marker_of(self.style)]
 
 
@@ -58,6 +58,8 @@ def legend_of(chart: Chart) -> list[Key]:
     keys = list(dict.fromkeys(keys))
     if len(keys) == 1 and keys[0].name in chart.title:
         keys = []
+    if any(isinstance(panel, Panel) and panel.linear_from for panel in chart.panels):
+        keys.append(Key("linear scaling", "linear"))
     if any(line.safe for line in lines):
         keys.append(Key("safe load", "safe"))
     if any(any(line.suspect) for line in lines):

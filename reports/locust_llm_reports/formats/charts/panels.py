@@ -149,10 +149,6 @@ def _draw_linear_scaling(axes: Axes, panel: Panel) -> None:
     left, right = axes.get_xlim()
     end = min(right, start * axes.get_ylim()[1] * 0.93)
     axes.plot([left, end], [left / start, end / start], ":", color=GREY, linewidth=1.3)
-    side = "right" if end > left * (right / left) ** 0.35 else "left"
-    offset = (-26 if side == "right" else 8, 0)
-    place: dict[str, Any] = {"textcoords": "offset points", "ha": side, "va": "top"}
-    axes.annotate("linear scaling", (end, end / start), offset, color=GREY, size=_SMALL, **place)
 
 
 def _along_x(axes: Axes, x: float, height: float, text: str, **look: Any) -> None:

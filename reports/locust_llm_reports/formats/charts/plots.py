@@ -149,6 +149,8 @@ def _handle(key: Key) -> Line2D:
     match key.kind:
         case "safe":
             return Line2D([], [], color=GREY, marker="*", markersize=11, linestyle="")
+        case "linear":
+            return Line2D([], [], color=GREY, linestyle=":")
         case "suspect":
             return Line2D([], [], color=GREY, marker="o", markerfacecolor="white", linestyle="")
     marker = marker_of(key.style) if key.kind == "points" else ""
