@@ -147,7 +147,9 @@ def test_exploring_by_hand_draws_the_curve_and_a_second_test_starts_clean(page, 
         page.get_by_label("Sweep users").check()
         fill(page, Levels_of_users="1,3", Time_per_level="0.5")
         press(page, "Start")
-        expect(page.get_by_role("link", name="Open report")).to_have_count(0)
+        expect(in_force(page).filter(has_text="Time per level")).to_have_text(
+            "Time per level: 0.5 s"
+        )
         expect(page.get_by_role("link", name="Open report")).to_be_visible()
         assert [row["Users"] for row in levels_shown(page)] == ["1", "3"]
         (second,) = set((tmp_path / "runs").iterdir()) - {first}
