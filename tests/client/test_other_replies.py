@@ -50,6 +50,14 @@ def test_captured_streams_agree_with_the_sdks_reading(path):
     assert (ours.stated.prompt, ours.stated.completion) == counts
 
 
+@pytest.mark.parametrize("encoding", ["float", "base64"])
+def test_captured_embeddings_agree_with_a_whole_decoding(encoding):
+    body = (CAPTURED / f"vllm-embeddings-{encoding}.json").read_bytes()
+    whole = json.loads(body)
+    ours = fed(EmbeddingsDecoder(len(whole["data"])), body, 7)
+    assert (ours.failure, ours.stated.prompt) == (None, whole["usage"]["prompt_tokens"])
+
+
 @pytest.mark.parametrize("indexes", [(0, 0, 1, 1), (0, 0, 0, 0), (None,) * 4])
 def test_two_calls_stay_apart_however_the_server_numbers_them(indexes):
     pieces = [
