@@ -5,11 +5,13 @@ import json
 import re
 from unittest import mock
 
+import made_up_cells
 import pytest
 from processes import locust_llm, read_csv, read_json, simulator
 from recorded_runs import RecordedRun
 
 from locust_llm.cli.main import main
+from locust_llm_reports.advice.autoscaling.in_flight import held_inputs
 
 MIX = """
 name: all
@@ -108,3 +110,12 @@ def test_embeddings_have_inputs_a_second_and_no_word_of_a_first_token(tmp_path, 
     said = capsys.readouterr().out + "".join(path.read_text() for path in files)
     assert all(word in said for word in ("Inputs/s", "ScaledObject", "client_lag"))
     assert not re.findall(r"(?i).{0,40}(?:\bttft|\btpot|first.token)", said)
+
+
+def test_a_batch_in_flight_counts_as_the_inputs_that_vllm_still_holds():
+    light = made_up_cells.cell(1, 100, e2e_mean_ms=50, queue_wait_mean_ms=0, prefill_mean_ms=50)
+    busy = made_up_cells.cell(8, 200, e2e_mean_ms=200, queue_wait_mean_ms=100, prefill_mean_ms=50)
+    cap = made_up_cells.cell(6, 200)
+    assert held_inputs(cap, [light, busy]) == 1
+    cap.inputs_per_request = 16
+    assert (held_inputs(cap, [light, busy]), held_inputs(cap, [cap])) == (12, 16)

@@ -195,11 +195,13 @@ def within_context(
     for name in dict.fromkeys(curve.name for curve in curves):
         excesses = {s: _excess(s, limit) for s in curves if s.name == name}
         if all(excesses.values()):
-            raise InputError(
-                f"{next(iter(excesses.values()))}, and servers cut the output without a word. "
-                f"Lower {flag('input_tokens')} or {flag('output_tokens')}, or raise the server's "
-                f"{kind.flag_for('context_tokens') or 'context'}."
-            )
+            curve, problem = next(iter(excesses.items()))
+            lower = flag("input_tokens")
+            if not all(part.embeds for each in curve.workloads.values() for part in each.parts):
+                problem += ", and servers cut the output without a word"
+                lower += f" or {flag('output_tokens')}"
+            context = kind.flag_for("context_tokens") or "context"
+            raise InputError(f"{problem}. Lower {lower}, or raise the server's {context}.")
         kept += [curve for curve, excess in excesses.items() if not excess]
         notes += [
             f"Skipped {curve.key.input_tokens or 'some'} tokens in: {excess}."
@@ -213,8 +215,7 @@ def _excess(curve: CurveSpec, limit: int | None) -> str:
     for workload in curve.workloads.values():
         name, tokens = workload.longest_request()
         if limit and tokens > limit:
-            return (
-                f"{name} needs up to {tokens} tokens of input plus output, but the server's "
-                f"context is {limit}"
-            )
+            embeds = any(part.embeds for part in workload.parts if part.name == name)
+            what = "for one text" if embeds else "of input plus output"
+            return f"{name} needs up to {tokens} tokens {what}, but the server's context is {limit}"
     return ""

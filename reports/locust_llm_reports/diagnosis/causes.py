@@ -88,7 +88,8 @@ def _read_server(
     succeeded = window.begun(rows.succeeded)
     if len(ends := succeeded.ended_at):
         margin_s = 2.0 if record.finite else 0.0
-        timed = ServerWindow.of(server, Window(ends.min() - margin_s, ends.max() + margin_s))
+        first = ends.min() if cell.has_first_token else succeeded["sent_at"].min()  # of any input
+        timed = ServerWindow.of(server, Window(first - margin_s, ends.max() + margin_s))
         finished = timed.rise("finished")
         if finished and (finished == succeeded["inputs"].clip(1).sum() or not record.finite):
             for name, counter in (("queue_wait", "queue_s"), ("prefill", "prefill_s")):

@@ -5,6 +5,7 @@ import jinja2
 from locust_llm_core.server_kinds import UNKNOWN, VLLM, ServerKind
 from locust_llm_reports.advice.autoscaling import admission, autoscaler
 from locust_llm_reports.advice.autoscaling.autoscaler import Autoscaler
+from locust_llm_reports.advice.autoscaling.in_flight import held_inputs
 from locust_llm_reports.advice.autoscaling.thresholds import IDLE_CLEARANCE, IN_FLIGHT_SHARE
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.content import wording as say
@@ -57,6 +58,7 @@ def to_manifests(
         "latency": thresholds.latency,
         "histogram": thresholds.latency and VLLM.latency_series[thresholds.latency.metric],
         "inputs": cap.inputs_per_request,
+        "held_inputs": held_inputs(cap, result.curve.points),
         "grace_s": admission.UNROUTING_S + thresholds.admission.drain_s + _EXIT_S,
         "UNROUTING_S": admission.UNROUTING_S,
         "SLO_SHARE": admission.SLO_SHARE,

@@ -1,5 +1,7 @@
 """A cell's requests in flight, their latency and their queue, from whichever figures it has."""
 
+from collections.abc import Sequence
+
 from locust_llm_reports.cells.summary import CellSummary
 
 _NEVER_IDLE = 0.98  # users with no think time fall this short only between two requests
@@ -13,6 +15,17 @@ def in_flight(cell: CellSummary) -> float:
     if cell.users and (not measured or measured >= _NEVER_IDLE * cell.users):
         return cell.users
     return measured or by_littles_law
+
+
+def held_inputs(cap: CellSummary, measured: Sequence[CellSummary]) -> float:
+    """Return what vLLM counts for a request in flight: the inputs of its batch not yet done."""
+    if cap.inputs_per_request == 1:
+        return 1.0
+    figures = min(measured, key=lambda cell: abs(cell.level - cap.level)).figures
+    if not figures.keys() >= {"queue_wait_mean_ms", "prefill_mean_ms", "e2e_mean_ms"}:
+        return cap.inputs_per_request
+    share = (figures["queue_wait_mean_ms"] + figures["prefill_mean_ms"]) / figures["e2e_mean_ms"]
+    return cap.inputs_per_request * min(1.0, share)
 
 
 def mean_e2e_s(cell: CellSummary) -> float | None:
