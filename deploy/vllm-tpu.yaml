@@ -7,6 +7,7 @@ metadata:
   name: vllm-defaults
 data:
   MAX_NUM_QUEUED_REQS: "1000000"  # no limit, so that a sweep can find the cap
+  MAX_NUM_QUEUED_TOKENS: "1000000000"
   SHUTDOWN_TIMEOUT: "300"  # to finish the streams in flight; vLLM's default of 0 cuts them off
 ---
 apiVersion: apps/v1
@@ -41,6 +42,7 @@ spec:
             - --max-num-batched-tokens=8192
             - --max-num-seqs=512
             - --max-num-queued-reqs=$(MAX_NUM_QUEUED_REQS)
+            - --max-num-queued-tokens=$(MAX_NUM_QUEUED_TOKENS)
             - --shutdown-timeout=$(SHUTDOWN_TIMEOUT)
             - --disable-chunked-mm-input  # tpu-inference asks for it with a multimodal model
             - --enable-prompt-tokens-details  # so that each reply counts its cache hits

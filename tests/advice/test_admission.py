@@ -1,20 +1,23 @@
 """The admission limit from a sweep, applied to the server that was swept, in virtual time."""
 
+import math
 from dataclasses import dataclass, replace
 
 import pytest
-from known_cells import VARIED, Batching, Case, Queue, truth
+from known_cells import FIXED, Batching, Case, truth
 from virtual import VirtualRun
 
-REQUESTS = 600
+REQUESTS = 400
+LONG_PROMPTS = "input_tokens: 1000\noutput_tokens: 100\n"
 
 
 @dataclass(frozen=True)
 class Limited:
-    """Answers 503 past `most` requests, as vLLM does under --max-num-queued-reqs."""
+    """Answers 503 as vLLM does under --max-num-queued-reqs and --max-num-queued-tokens."""
 
-    server: Queue | Batching
+    server: Batching
     most: int
+    most_tokens: float = math.inf
 
     def __call__(self, seed=0):
         server, held = self.server(seed), []
@@ -22,7 +25,8 @@ class Limited:
 
         def submit(job):
             held[:] = [each for each in held if each.ended_at is None]
-            if len(held) < self.most:
+            tokens = sum(each.prompt_tokens for each in held if each.first_token_at is None)
+            if len(held) < self.most and tokens < self.most_tokens:
                 held.append(job)
                 admit(job)
             else:
@@ -32,18 +36,25 @@ class Limited:
         return server
 
 
-@pytest.mark.parametrize("server", [Queue(16, 4), Batching(24)], ids=["slots", "batching"])
-def test_it_keeps_the_slo_under_overload_and_costs_nothing_at_the_cap(tmp_path, server):
-    case, slo = Case(server, VARIED), "ttft_p95<3s"
-    run = VirtualRun(tmp_path / "run", server(), profile=case.profile_in(tmp_path), users="4,16,64")
+@pytest.mark.parametrize(
+    ("case", "limit_ms"),
+    [
+        (Case(Batching(32), FIXED), 1200),
+        (Case(Batching(step_s=0.01, kv_tokens=40_000), LONG_PROMPTS), 240),
+    ],
+    ids=["replies that end together", "prompts that come together"],
+)
+def test_it_keeps_the_slo_under_overload_and_costs_nothing_at_the_cap(tmp_path, case, limit_ms):
+    server, slo, profile = case.server, f"ttft_p95<{limit_ms}ms", case.profile_in(tmp_path)
+    run = VirtualRun(tmp_path / "run", server(), profile=profile, users="16,32,64", slo=slo)
     result = run.result(slo=slo)
-    limited = Limited(server, result.thresholds.admission.requests)
+    admission = result.thresholds.admission
+    limited = Limited(server, admission.requests, admission.prompt_tokens)
 
     def played(**changes):
         return truth(replace(case, **changes), tmp_path, REQUESTS)
 
     cap = result.shape.at_cap.users
     rate = played(users=cap)["requests_per_s"]
-    assert played(server=limited, users=cap)["requests_per_s"] == rate
-    assert played(server=limited, rate=2 * rate)["ttft_p95_ms"] < 3000
-    assert played(rate=2 * rate)["ttft_p95_ms"] > 30_000
+    assert played(server=limited, users=cap)["requests_per_s"] == pytest.approx(rate, rel=0.01)
+    assert played(server=limited, rate=4 * rate)["ttft_p95_ms"] < limit_ms

@@ -141,7 +141,7 @@ def test_both_autoscalers_lead_with_80_percent_of_the_cap_and_add_the_queue_and_
 def test_the_limit_is_the_most_in_flight_that_keep_nine_tenths_of_the_slo():
     # 32 take 4 s, so 43 take 5.4 s.
     limits = {"MAX_NUM_QUEUED_REQS": "43", "MAX_NUM_SEQS": "32", "SHUTDOWN_TIMEOUT": "30"}
-    assert OBJECTS["ConfigMap"]["data"] == limits
+    assert OBJECTS["ConfigMap"]["data"] == limits | {"MAX_NUM_QUEUED_TOKENS": "1000000000"}
     router = yaml.safe_load(OBJECTS["gateway"]["data"]["config.yaml"])
     assert router["plugins"][0]["parameters"]["maxConcurrency"] == 43
     assert router["flowControl"]["defaultRequestTTL"] == "600ms"

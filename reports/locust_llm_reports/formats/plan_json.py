@@ -64,6 +64,7 @@ def _plan(plan: Plan) -> dict[str, Any]:
         "autoscaling": thresholds
         and {
             "max_num_queued_reqs": thresholds.admission.requests,
+            "max_num_queued_tokens": thresholds.admission.prompt_tokens,
             "in_flight": thresholds.in_flight,
             "waiting": thresholds.waiting,
             "requests_per_s": thresholds.requests_per_s,

@@ -129,6 +129,7 @@ def _curve(result: CurveResult) -> dict[str, Any]:
         and {
             "limit": thresholds.limit,
             "max_num_queued_reqs": thresholds.admission.requests,
+            "max_num_queued_tokens": thresholds.admission.prompt_tokens,
             "in_flight": thresholds.in_flight,
             "waiting": thresholds.waiting,
             "requests_per_s": thresholds.requests_per_s,

@@ -1,7 +1,8 @@
 """The most requests that one replica should hold, running and waiting together.
 
 An overloaded replica that refuses past N requests is a closed loop of N users. So the limit is the
-most requests in flight at which the measured curve still meets the SLO.
+most requests in flight at which the measured curve still meets the SLO. But a sweep's users are
+spread out, and an overload's requests bunch up, so a second limit bounds the prompts that wait.
 """
 
 import math
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from locust_llm_core.slo import Slo
-from locust_llm_reports.advice.autoscaling.in_flight import in_flight, mean_e2e_s
+from locust_llm_reports.advice.autoscaling.in_flight import in_flight, mean_e2e_s, mean_ttft_s
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import Curve
 from locust_llm_reports.curves.safety import MOST_FAILURES, failure_share
@@ -19,18 +20,21 @@ UNROUTING_S = 10  # until every load balancer has stopped sending to a pod that 
 
 _KEPT_THROUGHPUT = 0.9  # of the cap's
 _BURST_DEVIATIONS = 1.64  # as far as a p95 looks
+_PROMPT_DEVIATIONS = 3  # so that the limit on prompts refuses next to nothing at the cap
 _SMALL_QUEUE = 8  # requests that chance alone brings to a replica that serves one at a time
 _STANDING_QUEUE = 0.1  # of the requests in flight
+_EQUALLY_LONG = 1.1  # E2E's p95 over its median
 _SHORTEST_DRAIN_S = 30
 _GATEWAY_WAIT_MS = 1000  # with no limit on waiting
 
-Reason = Literal["slo", "last_level", "next_level", "bursts", "no_limit"]
+Reason = Literal["slo", "last_level", "next_level", "seats", "bursts", "no_limit"]
 
 
 @dataclass(frozen=True)
 class Admission:
     requests: int
     reason: Reason
+    prompt_tokens: int | None  # of requests with no first token yet; None with no limit on TTFT
     running: int  # a bound on the batch that leaves the server as it was measured
     gateway_wait_ms: int
     slowest_s: float  # the highest E2E figure known, with that many in flight
@@ -49,6 +53,9 @@ def derive_admission(curve: Curve, cap: CellSummary, slo: Slo | None, replicas: 
     ceiling = max(2 * at_cap, at_cap + _SMALL_QUEUE)
     if not waits_ms and (most > ceiling or (not slo and reason == "last_level")):
         most, reason = ceiling, "no_limit"
+    seats = _seats(curve, math.ceil(most), replicas)
+    if seats + 1 <= most and _may_wait_too_long_for_a_seat(cap, slo):
+        most, reason = seats, "seats"
     if (bursts := at_cap + _BURST_DEVIATIONS * _deviation(curve, cap, replicas)) > max(
         most, at_cap
     ):
@@ -58,12 +65,49 @@ def derive_admission(curve: Curve, cap: CellSummary, slo: Slo | None, replicas: 
     return Admission(
         requests,
         reason,
+        prompt_tokens=_prompt_tokens(curve, cap, slo, replicas),
         running=min(requests, max(1, round(at_cap), _seats(curve, requests, replicas))),
         gateway_wait_ms=math.ceil((1 - SLO_SHARE) * min(waits_ms))
         if waits_ms
         else _GATEWAY_WAIT_MS,
         slowest_s=slowest_s,
     )
+
+
+def _prompt_tokens(curve: Curve, cap: CellSummary, slo: Slo | None, replicas: int) -> int | None:
+    """Return what a replica reads within the limit on TTFT, and at least what waits at the cap."""
+    limit_s, prompt = _ttft_limit_s(slo), _mean_prompt(cap)
+    if not (limit_s and prompt and mean_ttft_s(cap)):
+        return None
+    # Each of these is at most the speed of prefill.
+    speeds = [cell.figures.get("input_tokens_per_s", 0) / replicas for cell in curve.points]
+    for cell in curve.points:
+        if prefill_s := cell.figures.get("prefill_mean_ms", 0) / 1e3 or mean_ttft_s(cell):
+            speeds.append(_mean_prompt(cell) / prefill_s)
+    own_s = min(filter(None, map(mean_ttft_s, (*curve.points, cap))))
+    within_slo = (SLO_SHARE * limit_s - own_s) * max(speeds)
+    unanswered = cap.figures["requests_per_s"] * mean_ttft_s(cap) / replicas
+    at_cap = (1 + unanswered + _PROMPT_DEVIATIONS * math.sqrt(unanswered)) * prompt
+    return math.ceil(max(within_slo, at_cap))
+
+
+def _ttft_limit_s(slo: Slo | None) -> float | None:
+    limits = slo.limits if slo else ()
+    return min((each.limit_ms / 1e3 for each in limits if each.metric == "ttft"), default=None)
+
+
+def _may_wait_too_long_for_a_seat(cap: CellSummary, slo: Slo | None) -> bool:
+    """Equally long replies that began together end together, so a seat can take a whole reply."""
+    usual_ms, slow_ms = (cap.figures.get(f"e2e_{name}_ms") for name in ("p50", "p95"))
+    limit_s = _ttft_limit_s(slo)
+    if not (usual_ms and slow_ms and limit_s):
+        return False
+    return slow_ms < _EQUALLY_LONG * usual_ms and limit_s < usual_ms / 1e3
+
+
+def _mean_prompt(cell: CellSummary) -> float:
+    rate = cell.figures.get("requests_per_s")
+    return cell.figures.get("input_tokens_per_s", 0) / rate if rate else 0.0
 
 
 def _highest_safe(

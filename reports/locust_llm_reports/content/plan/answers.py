@@ -97,7 +97,7 @@ def plan_answer(plan: Plan, traffic: Traffic, options: FleetOptions) -> Answer:
     if (refused := chosen.fleet.refused_share(chosen.course)) >= _NOTABLE_REFUSALS:
         sentences.append(
             f"Chance bursts on one replica pass its limit of "
-            f"{chosen.autoscaler.thresholds.admission.requests:,} in flight, so up to "
+            f"{chosen.autoscaler.thresholds.admission.requests:,} in flight, so about "
             f"{say.percent(refused)} of requests get a 503. Retry them, or use gateway.yaml."
         )
     return Answer(subject, headline, sentences, leading=len(sentences))
