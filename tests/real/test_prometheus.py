@@ -79,7 +79,8 @@ class Prometheus:
 
 @pytest.fixture(scope="module")
 def prometheus(tmp_path_factory):
-    assert URL, "name the server: make test-real URL=http://127.0.0.1:8000"
+    if not URL:
+        pytest.skip("it needs: make test-real URL=...")
     if b"vllm:" not in get(URL + "/metrics"):
         pytest.skip("the manifests are for vLLM")
     folder, port, server = (
