@@ -1,5 +1,6 @@
 """The page in a real browser, used as a person would."""
 
+import contextlib
 import csv
 import io
 import itertools
@@ -282,9 +283,10 @@ def test_a_master_shows_its_workers_load_and_saves_it_at_ctrl_c(page, serve, tmp
     with (
         scripted.Server(models=["scripted"]) as server,
         serve(tmp_path, "locust-llm", "web", "-H", server.url, *master) as site,
-        started(*worker, log=tmp_path / "one.log") as one,
-        started(*worker, log=tmp_path / "two.log") as two,
+        contextlib.ExitStack() as workers,
     ):
+        assert "No worker is connected" in site.start()["message"]
+        one, two = (workers.enter_context(started(*worker, log=tmp_path / n)) for n in "12")
         wait_until(lambda: b"2" in site.ask("worker-count")[1])
         page.goto(site.url)
         fill(page, Model="absent")

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import gevent
 import msgspec
 from flask import Blueprint, Response, jsonify, make_response, request, send_file
 from locust import argument_parser
-from locust.runners import STATE_INIT, STATE_STOPPED
+from locust.runners import STATE_INIT, STATE_STOPPED, MasterRunner
 
+from locust_llm.client import clock
 from locust_llm.master.options import MOST_USERS
 from locust_llm.master.run import Run
 from locust_llm.web import levels
@@ -26,6 +28,7 @@ from locust_llm_reports.content.document import COLOURS, RANGE_COLOURS
 View = Callable[[], Any]
 
 _STATIC = {path.name: path for path in (Path(__file__).parent / "static").iterdir()}
+_WORKER_PATIENCE_S = 2.0
 _TABS = [{"title": "LLM", "key": "llm"}, {"title": "Runs", "key": "runs"}]
 # Ahead of Locust's own script, which reads the tab to open from the address as it loads.
 _HEAD = (
@@ -116,12 +119,23 @@ class Page:
         return make_response(locusts_own())
 
     def _prepare_start(self) -> None:
+        self._await_a_worker()
         self._hooks.resumed = None
         if "resume_run" in request.form:
             self._hooks.resumed = self._hooks.plan_more_levels(request.form)
         else:
             self._form.check_start(request.form, request.form.getlist("user_classes"))
         self._options.run_time = None  # Locust keeps the last test's if the field is empty
+
+    def _await_a_worker(self) -> None:
+        """With none, Locust answers "success" and starts nothing. Each leaves briefly at a stop."""
+        if not isinstance(self._runner, MasterRunner):
+            return
+        give_up_at = clock.now() + _WORKER_PATIENCE_S + (self._hooks.environment.stop_timeout or 0)
+        while not self._runner.worker_count:
+            if clock.now() > give_up_at:
+                raise InputError("No worker is connected to this master. Start one, and try again.")
+            gevent.sleep(0.05)
 
     def _check_edit(self, live: PageState) -> None:
         if live.run.stage in ("report", "over"):
