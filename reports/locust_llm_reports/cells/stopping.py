@@ -28,6 +28,7 @@ _LATENCY_MARGIN, _OPEN_LATENCY_MARGIN = 0.03, 0.10
 _NEGLIGIBLE_TTFT = 0.005  # of E2E
 _FEWEST_VARIED, _FEWEST_ARRIVALS, _MOST_ARRIVALS = 20, 100, 20_000
 _OPEN_SPANS, _MOST_OPEN_SPANS = 8, 90  # request lengths in an open loop's window
+_UNIFORM_SPANS = 40
 _LEAST_GROWTH, _MOST_GROWTH = 1.25, 2.0
 _EDGES = 100
 
@@ -191,8 +192,9 @@ class StoppingRule:
     def _patience_s(self, measured: Throughput, so_far: Window) -> float:
         """Return the window's length past which a tighter figure is not worth the time."""
         patience_s = self._seconds(_ROUGH_S if self._hurried else _LONG_S)
-        if self.record.uniform:  # only a server that preempts keeps such a cell from being tight
-            patience_s = self._seconds(_LONGEST_S)
+        if self.record.uniform:  # a full cache takes many requests' time to even out
+            spans_s = _UNIFORM_SPANS * measured.span * measured.window.seconds
+            patience_s = min(max(spans_s, self._seconds(_ROUGH_S)), self._seconds(_LONGEST_S))
         return patience_s * measured.window.seconds / so_far.seconds
 
     def _seconds(self, modelled_s: float) -> float:
