@@ -53,6 +53,13 @@ def test_another_limit_changes_the_answer_and_not_the_saved_twin(ask):
     assert read_twin(Path("out")) == read_twin(TWIN)
 
 
+def test_a_delay_that_was_fitted_as_none_does_not_win_a_step(command):
+    Path("twin.json").write_text(TWIN.read_text().replace('"request_ms": 2.0', '"request_ms": 0'))
+    Path("own.yaml").write_text(SHORT)
+    command("predict", "twin.json", "--profile", "own.yaml", "--users", 3, "--out", "out")
+    assert figures("ttft_mean_ms") == pytest.approx([20], rel=0.02)
+
+
 def test_a_shared_prefix_is_computed_once(ask):
     profile = "name: own\ninput_tokens: 1000\noutput_tokens: 2\nshared_prefix: {tokens: 512}\n"
     ask("predict", "--users", 1, profile=profile)

@@ -20,6 +20,8 @@ CHECK_PROFILE = "calibration-check"  # the cell that `calibrate` keeps out of th
 FORMAT_VERSION = 1
 MOST_STEP_TOKENS = 2**20
 _UNLIMITED_TOKENS = 2**40
+# With none at all, a user's next request would make a step that no real one can.
+_LEAST_DELAY_MS = 0.01
 _LARGEST_BYTES = 2**20
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
@@ -102,7 +104,7 @@ class Twin(msgspec.Struct, frozen=True, kw_only=True):
 
     def intake(self, slowdown: float = 1.0) -> Intake:
         terms, s_per_ms = self.terms, slowdown / 1e3
-        delays_s = terms.request_ms * s_per_ms, terms.prompt_token_ms * s_per_ms
+        delays_s = max(_LEAST_DELAY_MS, terms.request_ms) * s_per_ms, terms.prompt_token_ms * s_per_ms
         return Intake(*delays_s, self.settings.plans_ahead)
 
     def server(
