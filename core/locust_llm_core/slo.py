@@ -1,6 +1,7 @@
 """Limits such as `ttft_p95<1.2s,user_tps_p5>20`, on a whole workload or on one part of a mix."""
 
 import json
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -36,6 +37,9 @@ class Measured(Protocol):
 
     @property
     def figures(self) -> Mapping[str, float]: ...
+
+    @property
+    def upper_bounds(self) -> Mapping[str, float]: ...
 
     @property
     def parts(self) -> Sequence["Measured"]: ...
@@ -78,8 +82,15 @@ class Limit:
         return cell if self.part is None else next(named, None)
 
     def measured_ms(self, cell: Measured) -> float | None:
-        subject = self.subject_in(cell)
-        return subject.figures.get(self.column) if subject else None
+        """Return the figure. Where requests were too few, return a bound that settles the limit."""
+        if not (subject := self.subject_in(cell)):
+            return None
+        if self.column in subject.figures or self.statistic == "mean":
+            return subject.figures.get(self.column)
+        if (most := subject.upper_bounds.get(self.column, math.inf)) < self.limit_ms:
+            return most
+        least = subject.figures.get(f"{self.metric}_p50_ms", 0.0)
+        return least if least >= self.limit_ms else None
 
     def __str__(self) -> str:
         if self.as_speed:

@@ -52,3 +52,16 @@ def test_a_run_says_how_long_it_takes_and_keeps_that_current(tmp_path, typed):
     # The first guess is for a server five times as fast, so this much comes from its requests.
     assert 0.55 < max(updates) / (run.seconds / 60) < 1.2
     assert updates[-1] <= 1
+
+
+@pytest.mark.parametrize(
+    ("slo", "cap"), [("ttft_p95<2s", 8), ("ttft_p99<0.3s", 8), ("e2e_p95<1s", None)]
+)
+def test_short_cells_can_be_judged_by_an_slo_that_is_given_afterwards(tmp_path, slo, cap):
+    run = VirtualRun(
+        tmp_path, Queue(8, 2)(), users="1,4,16,64", input_tokens=500, output_tokens=100
+    )
+    result = run.result(slo=slo)
+    assert "ttft_p95_ms" not in result.curve.at(4).figures
+    assert result.shape.cap == (cap and pytest.approx(cap, abs=1))
+    assert result.slo.met_in(result.curve.at(4)) is bool(cap)

@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -153,8 +154,9 @@ any_cell = st.builds(
 
 @given(st.lists(any_cell, min_size=1, max_size=8), st.sampled_from([None, "ttft_p95<2s"]))
 def test_any_curve_gets_an_answer_whose_cap_is_safe_and_not_past_the_knee(made, slo):
-    result = result_of(made, slo, target_rate=5, price_per_hour=1)
-    assert curve_answer(result).headline
+    with mock.patch("locust_llm_reports.advice.random_arrivals._MOST_REQUESTS", 500):
+        result = result_of(made, slo, target_rate=5, price_per_hour=1)
+        assert curve_answer(result).headline
     reading = result.shape
     if cap := result.curve.at(reading.cap):
         assert cap.figures["failed"] == 0

@@ -39,6 +39,8 @@ def add_figures(
     if slo:
         cell.figures["goodput_per_s"] = _goodput(cell, record, rows, slo)
     _add_requests(cell, throughput.begun, throughput.span if record.self_timed else None)
+    if record.uniform:
+        _add_upper_bounds(cell, throughput.begun.succeeded)
     _add_itl(cell, itl)
     add_workload_figures(cell, rows, window)
 
@@ -91,6 +93,17 @@ def _add_samples(cell: CellSummary, metric: str, values: Floats, span: float | N
     for percent in _WITH_INTERVALS:
         if interval := percentile_interval(values, percent / 100, span):
             cell.intervals[f"{metric}_p{percent}_ms"] = interval
+
+
+def _add_upper_bounds(cell: CellSummary, succeeded: Rows) -> None:
+    """Let an SLO that is given after the run judge a short cell, whose requests were all alike."""
+    for metric in ("ttft", "tpot", "e2e"):
+        if len(values := known(succeeded.latency_ms(metric))) < 2:
+            continue
+        slowest = float(values.max())
+        bound = slowest + max(2 * (slowest - float(values.min())), 0.1 * slowest)
+        for percent in set(_PERCENTILES) - set(_reportable_percentiles(len(values))):
+            cell.upper_bounds[f"{metric}_p{percent}_ms"] = bound
 
 
 def _add_itl_sample(cell: CellSummary, succeeded: Rows) -> None:

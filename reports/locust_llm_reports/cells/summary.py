@@ -53,6 +53,8 @@ class CellSummary:
     figures: dict[str, float] = field(default_factory=dict)
     # 95% intervals, by the same names.
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    # For a percentile that a few like requests cannot give: a time that it should stay under.
+    upper_bounds: dict[str, float] = field(default_factory=dict)
     # Of a prediction: where nine measurements in ten should fall. It moves a whole curve, so it
     # says nothing of how two levels compare.
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)

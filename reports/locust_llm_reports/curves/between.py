@@ -136,6 +136,10 @@ class Gap:
     def _estimate(
         self, low: CellSummary, high: CellSummary, before: list[CellSummary], level: int
     ) -> CellSummary:
+        low, high = (
+            replace(cell, figures=cell.upper_bounds | cell.figures, upper_bounds={})
+            for cell in (low, high)
+        )
         gain = self.throughput(level) / self.curve.throughput(self.low)
         rates = (*THROUGHPUTS, "inputs_per_s")
         figures = {name: low.figures[name] * gain for name in rates if name in low.figures}

@@ -160,6 +160,8 @@ def _batch_range(curve: Curve, bend: Bend) -> Span | None:
             return None if failure_share(knee) >= MOST_FAILURES else (start, start)
         if failure_share(knee) >= MOST_FAILURES and not knee.refused:
             return None
+        if _preempts(knee):  # nothing tells where in the gap that begins
+            return start, start
         return start, max(start, min(round(gap.full_at), knee.level - 1))
     last = knee
     for cell in curve.points:
@@ -173,9 +175,12 @@ def _batch_range(curve: Curve, bend: Bend) -> Span | None:
 
 def _wastes_work(cell: CellSummary) -> bool:
     """Tell whether requests fail, or are preempted and so computed twice."""
+    return _preempts(cell) or failure_share(cell) >= MOST_FAILURES
+
+
+def _preempts(cell: CellSummary) -> bool:
     preempted = cell.figures.get("server_preemptions", 0)
-    many = preempted > MOST_FAILURES * cell.figures.get("requests", 0)
-    return many or failure_share(cell) >= MOST_FAILURES
+    return preempted > MOST_FAILURES * cell.figures.get("requests", 0)
 
 
 def _only_waits(lower: CellSummary, higher: CellSummary) -> bool:
