@@ -80,7 +80,7 @@ class StoppingRule:
             needed_s = max(needed_s, self._for_latencies(measured, so_far))
         if drifting and so_far.seconds < self._seconds(_LONG_S):
             needed_s = max(needed_s, _LEAST_GROWTH * window.seconds)
-        longest_s = self._seconds(_LONGEST_S if self.rough or uniform else _LONGEST_DECIDING_S)
+        longest_s = self._seconds(_LONGEST_S if self._hurried else _LONGEST_DECIDING_S)
         # Two requests are the least that give an interval, however long they take.
         return window, needed_s, max(longest_s, 2 * measured.span * window.seconds)
 

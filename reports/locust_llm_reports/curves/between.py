@@ -166,7 +166,7 @@ class Gap:
         if name.startswith(("tpot_", "itl_")):  # a queue does not add to these
             return _blend(start, end, self._share_of_way(level, lowest, self.full_at))
         slowed = level / self.throughput(level) / self._pace_of(self.low)
-        served = max([start * slowed, *(self._extended(name, far, level) for far in before)])
+        served = max([start * slowed, *(_extended(name, far, low, level) for far in before)])
         queue_from = max(lowest, self._rarely_passing(self.full_at * self._busy_share))
         queued = _blend(start, end, self._share_of_way(level, queue_from, highest))
         if only_sheds(self.high):
@@ -174,12 +174,13 @@ class Gap:
         chord = _blend(start, end, self._share_of_way(level, lowest, highest))
         return min(chord, served + queued - start)
 
-    def _extended(self, name: str, far: CellSummary, level: int) -> float:
-        near = self.low.figures[name]
-        rise = near - far.figures.get(name, near)
-        if name in self.low.intervals and name in far.intervals:
-            rise = self.low.intervals[name][0] - far.intervals[name][1]
-        return near + rise * (level - self.low.level) / (self.low.level - far.level)
+
+def _extended(name: str, far: CellSummary, near: CellSummary, level: int) -> float:
+    """Extend a latency's line through two cells to `level`, as low as their error bars allow."""
+    rise = near.figures[name] - far.figures.get(name, near.figures[name])
+    if name in near.intervals and name in far.intervals:
+        rise = near.intervals[name][0] - far.intervals[name][1]
+    return near.figures[name] + rise * (level - near.level) / (near.level - far.level)
 
 
 def gap_above(curve: Curve, low: CellSummary) -> Gap | None:
