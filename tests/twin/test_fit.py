@@ -20,6 +20,7 @@ from locust_llm_core.runfolder.keys import Users
 from locust_llm_core.workload.files.loading import load_workload
 from locust_llm_core.workload.profile import Profile
 from locust_llm_reports.twin.fit.api_server import held_by_api_server
+from locust_llm_reports.twin.fit.equations import _shares
 from locust_llm_reports.twin.fit.least_squares import nonnegative
 from locust_llm_reports.twin.playback import Demand, play
 from locust_llm_reports.twin_reports import write_calibration
@@ -125,6 +126,13 @@ def test_one_request_of_a_burst_makes_the_second_step_of_an_idle_server(others, 
         idle.submit(job)
     idle.run_until(1.0)
     assert [round(job.first_token_at / 0.02) for job in jobs] == ttft_steps
+
+
+def test_a_step_outside_every_request_counts_for_exactly_nothing():
+    log = {"ended_at": np.arange(1.0, 41), "seconds": np.ones(40)}
+    begins = np.linspace(10.1, 20.3, 7)
+    shares = _shares(log, begins, begins + 6.7, np.random.default_rng(0).random(7))
+    assert not shares[:10].any() and shares[10:27].all() and not shares[27:].any()
 
 
 @pytest.mark.parametrize("seed", range(5))

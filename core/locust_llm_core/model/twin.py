@@ -104,7 +104,10 @@ class Twin(msgspec.Struct, frozen=True, kw_only=True):
 
     def intake(self, slowdown: float = 1.0) -> Intake:
         terms, s_per_ms = self.terms, slowdown / 1e3
-        delays_s = max(_LEAST_DELAY_MS, terms.request_ms) * s_per_ms, terms.prompt_token_ms * s_per_ms
+        delays_s = (
+            max(_LEAST_DELAY_MS, terms.request_ms) * s_per_ms,
+            terms.prompt_token_ms * s_per_ms,
+        )
         return Intake(*delays_s, self.settings.plans_ahead)
 
     def server(

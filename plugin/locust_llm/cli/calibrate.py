@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import functools
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -61,6 +62,9 @@ def main(arguments: argparse.Namespace) -> int:
     from locust_llm_reports.formats.terminal import print_report
     from locust_llm_reports.twin_reports import write_calibration
 
+    # The run's own handlers would hold these back until the fit is over.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     print("Fitting the twin.", flush=True)
     print_report(write_calibration(folder))
     return 0

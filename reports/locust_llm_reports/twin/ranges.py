@@ -17,6 +17,7 @@ _ERROR_A_DOUBLING = 0.12
 _UNMEASURED_BUCKET = 2.5  # in doublings: a TPU's step time can jump by a third at a new bucket
 _TAIL_FACTOR = 1.5
 _FITTED_CACHE_ERROR = 0.03
+_FINE_GAP = 128
 _DIRECTIONS = {
     "prompt_tokens": "tokens in a prompt",
     "context_tokens": "tokens of prompt and output",
@@ -45,6 +46,8 @@ class Doubt:
 
     twin: Twin
     doublings: float = 0.0  # beyond what was measured
+    # Users with equal requests keep one rhythm, so a step that one just misses, all miss.
+    in_rhythm: bool = False
 
     @property
     def slowdown(self) -> float:
@@ -64,7 +67,11 @@ class Doubt:
 
     @property
     def fast_twin(self) -> Twin:
-        return self.twin.with_settings(**self._cache(1 + _FITTED_CACHE_ERROR))
+        """Measurements seldom settle a padding gap, so a fitted one may be finer."""
+        twin, changes = self.twin, self._cache(1 + _FITTED_CACHE_ERROR)
+        if twin.settings.padding_gap is not None and twin.origins.get("padding_gap") == "fitted":
+            changes["padding_gap"] = _FINE_GAP
+        return twin.with_settings(**changes)
 
     def _cache(self, factor: float) -> dict[str, int]:
         tokens = self.twin.settings.kv_cache_tokens
@@ -103,4 +110,6 @@ class Doubt:
         if statistic != "mean_ms":
             tail = errors.get(f"{metric}_p95_ms")
             error = max(error, tail.margin) if tail else error * _TAIL_FACTOR
+        if metric == "ttft" and self.in_rhythm and (own_ms := figures.get(f"ttft_{statistic}")):
+            error = max(error, min(1.0, figures.get("tpot_mean_ms", 0) / own_ms))
         return error + _ERROR_A_DOUBLING * self.doublings

@@ -5,6 +5,7 @@ from functools import cached_property
 from locust_llm_core.errors import InputError
 from locust_llm_core.model.scheduler import Step
 from locust_llm_core.model.twin import Twin
+from locust_llm_core.workload.timing.steady_start import is_uniform
 from locust_llm_reports.twin.playback import Demand, Playback, play
 from locust_llm_reports.twin.ranges import Doubt, doublings_beyond
 from locust_llm_reports.twin.step_log import StepLog
@@ -38,7 +39,9 @@ class Trial:
                 f"the {measured:,} that were measured. Run it at --users 1,4, and add that run."
             )
         self.outside = doublings_beyond(self.extent, twin)
-        self.doubt = Doubt(twin, max(self.outside.values(), default=0.0))
+        has_crowd = demand.load.axis == "users" and demand.load.level > 1
+        in_rhythm = has_crowd and is_uniform(demand.workload)
+        self.doubt = Doubt(twin, max(self.outside.values(), default=0.0), in_rhythm)
         self._least_requests = least_requests
 
     @cached_property

@@ -25,6 +25,7 @@ TOLERANCES = {"throughput": 0.02, "tpot": 0.02, "ttft": 0.06, "e2e": 0.03}
 _FEWEST_REQUESTS, _FEWEST_VARIED_REQUESTS = 12, 100
 _MOST_REQUESTS, _MOST_ROUNDS = 600, 8
 _PACE_STEPS = 64
+_NO_SHARE = 1e-10
 
 
 def kind_of(figure: str) -> str:
@@ -192,4 +193,6 @@ def _shares(log: StepLog, begins: Floats, ends: Floats, weights: Floats) -> Floa
     whole, signed = places.astype(int), np.append(weights, -weights)
     size = len(entries) + 1
     passed = np.bincount(whole, signed, size)[::-1].cumsum()[::-1]
-    return np.asarray(passed[1:] + np.bincount(whole, signed * (places - whole), size)[:-1])
+    shares = passed[1:] + np.bincount(whole, signed * (places - whole), size)[:-1]
+    # What rounding leaves of a step outside every span would be fitted as a term of any size.
+    return np.where(shares > _NO_SHARE, shares, 0.0)

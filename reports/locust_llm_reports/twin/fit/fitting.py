@@ -106,7 +106,9 @@ def _length_spread(observations: Sequence[Observation]) -> float:
 def _misfit(twin: Twin) -> str:
     for figure, error in twin.errors.items():
         median, p90 = _WORST[kind_of(figure)]
-        if "_p95_" not in figure and (error.median > median or error.margin > p90):
+        # Of fewer than ten cells, the p90 is the worst one. It widens the ranges instead.
+        has_far_misses = error.cells >= 10 and error.margin > p90
+        if "_p95_" not in figure and (error.median > median or has_far_misses):
             return misfit_message(
                 f"on {counted(error.cells, 'cell')} left out of the fit, it missed "
                 f"{_NAMES[kind_of(figure)]} by {error.median:.0%} at the median and by "

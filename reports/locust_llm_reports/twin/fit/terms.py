@@ -9,13 +9,18 @@ from locust_llm_reports.twin.step_log import StepLog
 WINDOWS = (256, 1024, 4096)  # any sliding window is near a blend of these
 _SIZES: Floats = np.exp2(np.arange(15, dtype=np.float64))  # the curves bend only here
 _TOKEN_BENDS = _SIZES[4:12]
+_TPU_RIDGE = 512  # tokens: about a TPU's arithmetic over its memory bandwidth
 _REQUEST_SIZES = _SIZES[:10, None]
 _FEWEST_PADDED, _LARGE = 8, 64  # in requests
 
 
-def _by_tokens(tokens: Floats) -> Floats:
-    """Reading the weights takes a fixed time, until arithmetic takes longer: a convex curve."""
-    return np.vstack([np.ones_like(tokens), tokens, (tokens - _TOKEN_BENDS[:, None]).clip(0)])
+def _by_tokens(tokens: Floats, is_padded: bool) -> Floats:
+    """Reading the weights takes a fixed time, until arithmetic takes longer: a convex curve.
+
+    Padded steps show few sizes, which cannot tell a later bend from a wrong bucket.
+    """
+    bends = _TOKEN_BENDS[_TOKEN_BENDS <= _TPU_RIDGE] if is_padded else _TOKEN_BENDS
+    return np.vstack([np.ones_like(tokens), tokens, (tokens - bends[:, None]).clip(0)])
 
 
 def _by_requests(requests: Floats, is_padded: bool) -> Floats:
@@ -35,7 +40,8 @@ def step_columns(log: StepLog, buckets: list[int]) -> Floats:
     if buckets:
         tokens = np.array(buckets, np.float64)[np.searchsorted(buckets, tokens)]
         requests = np.maximum(_FEWEST_PADDED, 2 ** np.ceil(np.log2(requests)))
-    columns = [_by_tokens(tokens), _by_requests(requests, bool(buckets)), log.read_within]
+    is_padded = bool(buckets)
+    columns = [_by_tokens(tokens, is_padded), _by_requests(requests, is_padded), log.read_within]
     return np.asarray(
         np.vstack([*columns, log["pairs"] > 0, log["read"], log["pairs"]]) * log["count"]
     )
@@ -43,7 +49,7 @@ def step_columns(log: StepLog, buckets: list[int]) -> Floats:
 
 def to_terms(ms: Floats, is_padded: bool) -> Terms:
     """`ms` has a value for each row of `step_columns`, then for a request and a prompt's token."""
-    tokens, requests = _by_tokens(_SIZES), _by_requests(_SIZES, is_padded)
+    tokens, requests = _by_tokens(_SIZES, is_padded), _by_requests(_SIZES, is_padded)
     ends = np.cumsum([len(tokens), len(requests), len(WINDOWS)])
     token_ms, request_ms, window_ms, rest = np.split(ms, ends)
     prefill, read, pair, request, prompt_token = _rounded(rest)
