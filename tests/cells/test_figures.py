@@ -202,6 +202,15 @@ def test_each_warning_comes_past_its_threshold_and_not_before(
     assert all(warning.evidence and warning.fix for warning in cell.warnings)
 
 
+@pytest.mark.parametrize(
+    ("facts", "advised"),
+    [({"frames": 10}, True), ({"frames": 0}, False), ({"asked_output_tokens": None}, False)],
+)
+def test_replies_that_break_off_under_ignore_eos_get_advice_on_it(summarize, facts, advised):
+    cell = summarize(changed(2, status="stream_error", **facts))
+    assert any("`ignore_eos: false`" in warning.fix for warning in cell.warnings) == advised
+
+
 def poisson(chance, rate, seconds):
     at, rows = 0.0, []
     while (at := at + chance.expovariate(rate)) < END + 1:

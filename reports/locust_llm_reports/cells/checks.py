@@ -29,6 +29,7 @@ def check_cell(cell: CellSummary, record: CellRecord, rows: Rows) -> list[CellWa
     warnings += _client_lag(record, succeeded)
     warnings += _load_not_held(record, rows, window)
     warnings += _failures(cell)
+    warnings += _broken_replies(window.begun(rows))
     load = record.key.load
     backlog = falling_behind(rows, window, load) if isinstance(load, Rate) else ""
     if record.overloaded or backlog:
@@ -104,6 +105,14 @@ def _failures(cell: CellSummary) -> Iterator[CellWarning]:
             "failures",
             f"{failed:,.0f} of {requests:,.0f} requests failed, most as {cell.failures[0].status}.",
         )
+
+
+def _broken_replies(begun: Rows) -> Iterator[CellWarning]:
+    forced = ~np.isnan(begun["asked_output_tokens"])
+    broken = ((begun["status"] == "stream_error") & (begun["frames"] > 0) & forced).sum()
+    if broken > _SOME_REQUESTS * len(begun):
+        evidence = f"{broken / len(begun):.0%} of replies began, and then ended in an error."
+        yield CellWarning("broken_replies", evidence)
 
 
 def widest_margin(rough: bool) -> float:

@@ -31,6 +31,8 @@ FIXES = {
     "buffering": "Turn off response buffering in any proxy. With no proxy, the server is short of "
     "CPU, and sends its tokens in bunches.",
     "failures": "See the failures by cause and the server's log; stay below this load.",
+    "broken_replies": "Some servers cannot parse what a model writes past its natural end. If "
+    "this happens at a low load too, set `ignore_eos: false` in the profile.",
     "overloaded": "Lower {rate} or add replicas; if the server is meant to hold more, raise "
     "{warmup} and {max_in_flight}.",
     "server_restarted": "See the server's log; if this load brings it down, stay below it.",
