@@ -237,3 +237,32 @@ def test_users_are_bounded_by_the_requests_of_a_finite_run(load, heading, latenc
     source = load(f"users,{heading},rps,latency_s\n8,32,4,2\n128,32,8,{latency_s}")
     assert [cell.users for cell in source.cells] == levels
     assert "requests" in source.cautions[0]
+
+
+@pytest.mark.parametrize(
+    ("heading", "first", "second"), [("model", "a", "b"), ("ISL/OSL", "9/9", "90/9"), ("tp", 1, 2)]
+)
+def test_a_merged_cell_counts_for_the_rows_below_it(load, heading, first, second):
+    table = f"{heading},users,rps\n{first},1,5\n{{0}},4,19\n{second},1,2\n{{1}},4,8"
+    merged, whole = load(table.format("", "")), load(table.format(first, second))
+    assert [(c.label, c.key) for c in merged.cells] == [(c.label, c.key) for c in whole.cells]
+    assert "merged cells" in " ".join(merged.cautions)
+
+
+@pytest.mark.parametrize("remark", ["40% of requests timed out", "no OOM, but 1.0% errors", "5xx"])
+def test_a_remark_that_tells_of_failures_stops_the_import(load, remark):
+    table = f'users,rps,notes\n1,5,\n4,19,"{remark}"'
+    with pytest.raises(InputError, match=r"line 3: .* tells of failed requests") as error:
+        load(table)
+    assert len(load(table, column="\n".join(flags_in(error))).cells) == 2
+
+
+@pytest.mark.parametrize("remark", ["no timeouts or errors", "0% failed", "500 prompts"])
+def test_a_harmless_remark_does_not(load, remark):
+    assert len(load(f"users,rps,notes\n1,5,\n4,19,{remark}").cells) == 2
+
+
+def test_a_column_of_replicas_gets_a_caution_until_the_flag_is_given(load):
+    table = "users,replicas,rps\n1,4,5\n4,4,19"
+    assert "--replicas" in " ".join(load(table).cautions)
+    assert not load(table, replicas="4").cautions

@@ -24,9 +24,10 @@ from locust_llm_reports.sources.imported.table.headings import (
     names_load_and_throughput,
 )
 from locust_llm_reports.sources.imported.table.markdown import markdown_tables
+from locust_llm_reports.sources.imported.table.merged_cells import fill_merged_cells
 from locust_llm_reports.sources.imported.table.per_user import add_up_speeds, set_speeds_aside
 from locust_llm_reports.sources.imported.table.reading import complete_counts, read_rows
-from locust_llm_reports.sources.imported.table.unread import check_unread
+from locust_llm_reports.sources.imported.table.unread import check_unread, note_replicas
 from locust_llm_reports.sources.imported.table.values import split_pairs
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -132,11 +133,15 @@ class FileReader:
         return results
 
     def _read_table(self, table: Table) -> Results:
-        results, columns = self._rows(split_pairs(table), {})
+        is_ours = set(table.header) >= _OUR_SUMMARY
+        table, cautions = split_pairs(table), list[str]()
+        if not is_ours:
+            table, cautions = fill_merged_cells(table, self.choices.meanings(table.header))
+        results, columns = self._rows(table, {})
+        results.cautions += cautions
         if not results.rows:
             return results
         self._complete(results, columns)
-        is_ours = set(table.header) >= _OUR_SUMMARY
         counts_prompts = "requests" in columns and "prompt" in columns["requests"].heading.lower()
         for row in results.rows:
             row.finite = False if is_ours else counts_prompts or None
@@ -145,6 +150,8 @@ class FileReader:
             check_unread(results, columns)
             cross_check(results, columns)
             results.cautions += note_idle_users(results.rows, table.path.name)
+            if self._options.replicas == 1:
+                results.cautions += note_replicas(results)
         _note_columns(results, columns)
         return results
 

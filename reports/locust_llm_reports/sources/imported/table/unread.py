@@ -6,14 +6,15 @@ from itertools import pairwise
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.flags import flag
-from locust_llm_core.tables import MISSING
+from locust_llm_core.tables import MISSING, column_key
 from locust_llm_reports.sources.imported.loads import curves_of
 from locust_llm_reports.sources.imported.rows import ResultRow, Results, has_failures, typical_e2e_s
 from locust_llm_reports.sources.imported.settings import hidden_settings, unlike_repeats
 from locust_llm_reports.sources.imported.table.columns import ResultColumn, column_flag
 from locust_llm_reports.sources.imported.table.headings import IGNORE, meaning_of, words_of
-from locust_llm_reports.sources.imported.table.values import FAILURE_WORDS, split_unit
+from locust_llm_reports.sources.imported.table.values import FAILURE_WORDS, rough_number, split_unit
 
+_LONGEST_REMARK = 500
 _SUCCESS_WORDS = re.compile(r"\b(succ(ess(es|ful)?|eeded)?|ok|completed|availability)\b")
 _NOT_OF_REQUESTS = re.compile(
     r"\b(std|stdev|standard|sd|bars?|margin|rel(ative)?|abs|ci|ms|secs?|seconds|latency|ttft|tpot"
@@ -24,6 +25,8 @@ _LOAD_WORDS = re.compile(
     r"|conn(ection)?s?|batch(es)?|bs|load|in ?flight|slots?|seqs|^[cn]$)\b"
 )
 _OBSERVED = re.compile(r"\b(peak|mean|avg|observed|measured|actual|per|max concurrent)\b|/")
+_REPLICAS = re.compile(r"(n|num|numberof)?(replica|pod|instance)(s|count)")
+_DENIED = re.compile(r"(?i)(?<![\w.,])(no|not|without|zero|0 ?%?)( \w+){1,3}")
 _NOTHING = re.compile(r"(?i)false|no|ok|\[\]|\{\}|[0.,]+( ?/ ?\d+)?")
 
 
@@ -38,6 +41,12 @@ def check_unread(results: Results, columns: dict[str, ResultColumn]) -> None:
             if figure == "failed" and "failed" in columns:
                 flags = f"{column_flag(figure, columns['failed'].heading)} {flags}"
             raise _refusal(results, heading, "tells of failed requests", flags)
+        if heading not in settings and (row := _remark_on_failures(rows, heading)):
+            raise InputError(
+                f"{results.path}, line {row.line}: {row.others[heading]!r:.60} in {heading!r:.60} "
+                "tells of failed requests, and was not read. Add a column `failed` that counts "
+                f"them. If none failed, give {column_flag(IGNORE, heading)}."
+            )
         if heading not in settings and _hides_a_load(rows, heading, words, columns):
             raise _refusal(results, heading, "is the load", column_flag("users", heading))
     if _rate_was_measured(rows, columns) and meaning_of(columns["rate"].heading) != meaning_of(
@@ -79,7 +88,7 @@ def _hidden_failures(
     if any(text.lower() in ("false", "no", "0", "❌", "✗") for text in texts):
         return "status"
     for curve in curves_of(rows):
-        values = [_rough(row.others[heading]) for row in curve]
+        values = [rough_number(row.others[heading]) for row in curve]
         sent = [row.figures.get("requests") for row in curve]
         shortfalls = {
             all_sent - value
@@ -95,21 +104,40 @@ def _hidden_failures(
     return None
 
 
+def _remark_on_failures(rows: Sequence[ResultRow], heading: str) -> ResultRow | None:
+    """Return a row that counts no failure, though a remark in this column tells of some."""
+    if len({row.others[heading] for row in rows}) == 1:
+        return None
+    for row in rows:
+        text = _DENIED.sub("", row.others[heading][:_LONGEST_REMARK])
+        found = (match[0] for match in FAILURE_WORDS.finditer(text))
+        # A bare 500 is more often a length than a status.
+        if any(not word.isdigit() for word in found) and not has_failures(row.figures):
+            return row
+    return None
+
+
+def note_replicas(results: Results) -> list[str]:
+    """Return a caution if a column counts several replicas, since advice is for one."""
+    for heading in results.rows[0].others:
+        counts = (rough_number(row.others[heading]) or 0 for row in results.rows)
+        if _REPLICAS.fullmatch(column_key(heading)) and max(counts) > 1:
+            return [
+                f"In {results.path.name}, {heading!r} was not read, so the figures count as one "
+                f"replica's. Report each number of replicas apart, with {flag('replicas')}."
+            ]
+    return []
+
+
 def _is_nothing(text: str) -> bool:
     return text.lower() in MISSING or bool(_NOTHING.fullmatch(split_unit(text).number))
-
-
-def _rough(text: str) -> float | None:
-    """Return a cell's number for comparing it with its neighbours, whatever its decimal mark."""
-    number = split_unit(text).number.replace(",", ".")
-    return float(number) if re.fullmatch(r"\d{1,12}(\.\d+)?", number, re.ASCII) else None
 
 
 def _hides_a_load(
     rows: Sequence[ResultRow], heading: str, words: str, columns: dict[str, ResultColumn]
 ) -> bool:
     """Tell whether the column varies as a load would, where the load that was read may be none."""
-    values = {row: _rough(row.others[heading]) for row in rows}
+    values = {row: rough_number(row.others[heading]) for row in rows}
     if len(set(values.values())) < 2 or not all(values.values()) or _OBSERVED.search(words):
         return False
     is_named = bool(_LOAD_WORDS.search(words))

@@ -44,6 +44,12 @@ def split_unit(text: str) -> Written:
     return Written(match["number"], match["unit"])
 
 
+def rough_number(text: str) -> float | None:
+    """Return a cell's number for comparing it with its neighbours, whatever its decimal mark."""
+    number = split_unit(text).number.replace(",", ".")
+    return float(number) if re.fullmatch(r"\d{1,12}(\.\d+)?", number, re.ASCII) else None
+
+
 def unit_meaning(unit: str) -> Meaning | None:
     """Return the throughput that a unit such as `k tok/s` names."""
     meaning = meaning_of(_without_multiple(unit)[1])
