@@ -137,3 +137,10 @@ def test_a_bad_value_is_named_and_never_shown(preflight, options, message):
     with pytest.raises(InputError, match=message) as raised:
         preflight("localhost:1", **options)
     assert "sesame" not in str(raised.value)
+
+
+@pytest.mark.parametrize("text", ["export OPENAI_API_KEY=sesame", "api_key: sesame", '"sesame"'])
+def test_a_key_file_with_a_name_or_quotes_is_refused(tmp_path, text):
+    (tmp_path / "key").write_text(text)
+    with pytest.raises(InputError, match="no name and no quotes"):
+        KeyFile(str(tmp_path / "key"))

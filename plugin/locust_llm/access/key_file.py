@@ -11,6 +11,7 @@ from locust_llm_core.flags import flag
 from locust_llm_core.text_files import read_text
 
 _LARGEST_BYTES = 100_000
+_MORE_THAN_A_KEY = re.compile(r"""[{"']|(?i:(export )?[a-z_]*(key|token) ?[=:] ?[^=])""")
 
 
 class KeyFile:
@@ -43,9 +44,9 @@ class KeyFile:
         key = read_text(Path(self.path), _LARGEST_BYTES).strip()
         if not key:
             raise InputError(f"{flag('api_key_file')}: {self.path} is empty. Write the key to it.")
-        if not re.fullmatch(r"[ -~]+", key) or key.startswith("{"):
+        if not re.fullmatch(r"[ -~]+", key) or _MORE_THAN_A_KEY.match(key):
             raise InputError(
                 f"{flag('api_key_file')}: {self.path} holds more than a key. Leave only the key "
-                "or token in it, as one line of ASCII text."
+                "or token in it, as one line of ASCII text, with no name and no quotes."
             )
         return key
