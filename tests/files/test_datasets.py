@@ -416,3 +416,19 @@ def test_of_a_large_file_only_the_first_rows_are_taken(saved, monkeypatch, name)
     assert "took only its first 11 rows" in notes[0]
     assert peak < 10_000_000  # of 15 MB
     assert len(loaded(path, {"rows": 30}).parts[0].rows) == 30
+
+
+def test_a_context_with_an_empty_input_is_the_prompt(saved):
+    records = {"input": "", "context": "Report."}, {"input": "Who?", "context": "Story."}
+    rows, _ = read_dataset(saved("a.jsonl", jsonl(*records)))
+    assert [row.messages for row in rows] == [[user("Report.")], [user("Story.\n\nWho?")]]
+
+
+def test_geminis_output_limit_is_read_and_its_other_settings_are_named(saved):
+    request = {
+        "contents": [{"role": "user", "parts": [{"text": "Hi"}]}],
+        "generationConfig": {"maxOutputTokens": 11, "topP": 0.9},
+    }
+    (row,), (note,) = read_dataset(saved("a.jsonl", jsonl({"request": request})))
+    assert row.output_tokens == 11
+    assert "not sent: 'topP'. To send the same with every row" in note

@@ -179,6 +179,8 @@ USAGE = {"prompt_tokens": 300, "completion_tokens": 40}
         [json.dumps({"ts": 1, "message": json.dumps({"usage": USAGE})})],
         [json.dumps({"usageMetadata": {"promptTokenCount": 300, "candidatesTokenCount": 40}})],
         [json.dumps({"gen_ai.usage.input_tokens": 300, "gen_ai.usage.output_tokens": 40})],
+        ["promptTokenCount,candidatesTokenCount,thoughtsTokenCount", "300,10,30"],
+        ["input_tokens,output_tokens,requests", "300,40,1"],
         ["input_tokens,cache_read_input_tokens,output_tokens", "20,280,40"],
         ["input_tokens,cache_read_input_tokens,output_tokens", "300,280,40"],
     ],
@@ -187,6 +189,11 @@ USAGE = {"prompt_tokens": 300, "completion_tokens": 40}
 def test_lengths_are_found_wherever_gateways_put_them(saved, lines):
     log = read_log(saved(*lines))
     assert (log.input_tokens, log.output_tokens) == ([300], [40])
+
+
+def test_a_usage_export_is_not_taken_for_single_requests(saved):
+    with pytest.raises(InputError, match=r"line 2.* add up 120 requests"):
+        read_log(saved("input_tokens,output_tokens,num_model_requests", "36000,4800,120"))
 
 
 def test_a_log_reads_alike_gzipped_and_as_parquet(saved):

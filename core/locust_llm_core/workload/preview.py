@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from typing import Any
 
+from locust_llm_core.text import counted
 from locust_llm_core.workload.content.images import size_name
 from locust_llm_core.workload.distributions import Distribution, bin_name, observed
 from locust_llm_core.workload.generator import RequestGenerator
@@ -57,7 +58,7 @@ def _lengths(part: Part) -> list[str]:
     else:
         sizes = list(map(_characters, part.rows))
         distinct = len({hash(repr((row.messages, row.body))) for row in part.rows})
-        lines = [f"Dataset: {len(sizes):,} rows, {distinct:,} of them different."]
+        lines = [f"Dataset: {counted(len(sizes), 'row')}, {distinct:,} of them different."]
         lines += _distribution("Prompt characters", observed(sizes))
     if part.prefix_tokens:
         lines.append(f"Shared prefixes: {part.prefix_count:,} of {part.prefix_tokens:,} tokens")
@@ -70,7 +71,7 @@ def _lengths(part: Part) -> list[str]:
         title = "Output tokens" if part.holds_length(calls_tool=False) else "Output tokens, at most"
         lines += _distribution(title, part.output_tokens)
     elif own := [row.output_tokens for row in part.rows if row.output_tokens]:
-        lines += _distribution(f"Output tokens of {len(own):,} rows", observed(own))
+        lines += _distribution(f"Output tokens of {counted(len(own), 'row')}", observed(own))
     else:
         lines.append("Output tokens: until the model stops")
     if part.turns:

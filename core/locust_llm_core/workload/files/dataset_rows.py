@@ -47,7 +47,12 @@ PROMPT_KEYS = (*_CONVERSATIONS, *_WRAPPERS, *_TEXTS, *_RARER_PROMPTS)
 OUTPUT_KEYS = _keys(
     "output_tokens output_length max_tokens max_completion_tokens max_output_tokens"
 )
+SETTING_KEYS = _keys(
+    "temperature top_p top_k min_p seed stop stop_sequences n presence_penalty frequency_penalty "
+    "repetition_penalty logprobs"
+)
 
+_GEMINI_SETTINGS = column_key("generation_config")
 _ALTERNATING = _keys("conversations conversation dialog dialogue data")
 _TRANSCRIPTS = _keys("chat chosen")
 _SYSTEM = _keys("system system_prompt system_message system_instruction instructions")
@@ -61,7 +66,8 @@ _BODY_FIELDS = ("response_format", "chat_template_kwargs", "reasoning_effort", "
 _NO_PART_OF_A_PROMPT = _keys(
     "response output answer answers completion reference solution label labels target chosen "
     "rejected id idx index uuid custom_id prompt_id question_id conversation_id category source "
-    "split language model method url stream stream_options timestamp created_at"
+    "split language model method url stream stream_options timestamp created_at record_id "
+    "ground_truth"
 )
 _DEEPEST_WRAPPING = 4
 
@@ -247,6 +253,9 @@ def _usual_prompt(fields: _Fields) -> tuple[str, Any]:
         if key in _TEXTS and key != "input" and fields.empty & set(_TEXTS[: _TEXTS.index(key)]):
             return "", ""
         return key, fields.take(key)
+    # LongBench leaves the input empty where the task is to sum up the context.
+    if fields.empty & set(PROMPT_KEYS) == {"input"} and (key := fields.first(_PASSAGES)):
+        return key, "\n\n".join(_material(fields.take(key)))
     if "data" in fields.left and isinstance(unpacked(fields.value("data")), list):  # UltraChat
         return "data", unpacked(fields.take("data"))
     if not fields.empty.isdisjoint(PROMPT_KEYS):
@@ -364,6 +373,8 @@ def _awaiting_a_reply(messages: list[Message]) -> list[Message]:
 
 
 def _output_tokens(fields: _Fields) -> int | None:
+    if _GEMINI_SETTINGS in fields.left and isinstance(fields.value(_GEMINI_SETTINGS), dict):
+        fields.unwrap(fields.take(_GEMINI_SETTINGS))
     if not (key := fields.first(OUTPUT_KEYS)):
         return None
     return parse_count(fields.take(key), "output length", high=MOST_TOKENS)

@@ -14,6 +14,7 @@ from locust_llm_core.workload.files.data_file import START_BYTES, WHOLE_BYTES, D
 from locust_llm_core.workload.files.dataset_rows import (
     OUTPUT_KEYS,
     PROMPT_KEYS,
+    SETTING_KEYS,
     USUAL_KEYS,
     RowReader,
     key_of,
@@ -70,9 +71,15 @@ def read_dataset(
         )
     if added:
         file.note(f"sent with the prompts: {_listed(added, len(rows))}.")
-    if unsent:
+    settings = Counter({name: n for name, n in unsent.items() if key_of(name) in SETTING_KEYS})
+    if settings:
         file.note(
-            f"not sent: {_listed(unsent, len(rows))}. To make a prompt of several fields, write "
+            f"not sent: {_listed(settings, len(rows))}. To send the same with every row, use the "
+            "profile's sampling or extra_body."
+        )
+    if others := unsent - settings:
+        file.note(
+            f"not sent: {_listed(others, len(rows))}. To make a prompt of several fields, write "
             "dataset: {path: ..., column: [passage, question]}."
         )
     if pictures := [name for name in unsent if key_of(name).startswith("image")]:

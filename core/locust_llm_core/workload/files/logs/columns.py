@@ -40,6 +40,8 @@ _NAMES = {  # each in order of preference
     "error": ("error", "error_message", "error_code", "error_str", "exception"),
     "success": ("success", "succeeded"),
     "cached": ("cache_read_input_tokens", "cache_creation_input_tokens"),
+    "thoughts": ("thoughts_token_count",),
+    "requests": ("requests", "num_requests", "n_requests", "request_count", "num_model_requests"),
     "other": ("cell", MOONCAKE_KEY, BAILIAN_KEY),
 }
 _KEYS = {role: [column_key(name) for name in names] for role, names in _NAMES.items()}

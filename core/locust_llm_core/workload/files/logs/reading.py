@@ -144,7 +144,9 @@ class _LogReader:
         failed = self._failures()
         inputs, outputs = (self._lengths(r, failed) for r in ("input_tokens", "output_tokens"))
         if not self._first_release:
+            self._refuse_sums(inputs)
             inputs = self._with_cached(inputs, failed)
+            outputs = self._with_thoughts(outputs, failed)
             if any(outputs):
                 failed = [bad or not tokens for bad, tokens in zip(failed, outputs, strict=True)]
         times, unit = self._times(say_column)
@@ -261,6 +263,26 @@ class _LogReader:
             return inputs
         self._file.note("its inputs leave out the tokens that were cached, so those were added.")
         return [(own or 0) + cached or None for own, cached in pairs]
+
+    def _with_thoughts(self, outputs: list[int | None], failed: list[bool]) -> list[int | None]:
+        """Add the reasoning that Gemini's usage counts apart from the reply."""
+        if not outputs or not any(thoughts := self._lengths("thoughts", failed)):
+            return outputs
+        self._file.note("its outputs leave out the tokens of reasoning, so those were added.")
+        return [
+            (own or 0) + (more or 0) or None for own, more in zip(outputs, thoughts, strict=True)
+        ]
+
+    def _refuse_sums(self, inputs: list[int | None]) -> None:
+        """Refuse a usage export, whose tokens are those of a minute or a day of requests."""
+        if (column := self._columns.find(self._table, "requests")) is None or not inputs:
+            return
+        for row, text in enumerate(self._table.texts(column)):
+            if is_number(text) and text not in ("0", "1", "0.0", "1.0"):
+                raise InputError(
+                    f"{self._table.where(row, column)}: this row seems to add up {text} requests. "
+                    "Give a log with one row for each request. If it is one, remove that column."
+                )
 
     def _times(self, say_column: SayColumn) -> tuple[list[float | None], TimeUnit]:
         table = self._table
