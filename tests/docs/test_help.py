@@ -1,6 +1,8 @@
+import re
 import shlex
 
 import pytest
+from processes import ROOT
 
 from locust_llm.cli.main import COMMANDS, build_parser
 
@@ -18,3 +20,10 @@ def test_help_ends_with_examples_that_the_command_accepts(command, capsys):
         program, *arguments = shlex.split(example.partition(" > ")[0])
         assert [program, *arguments[: len(words)]] == ["locust-llm", *words]
         build_parser(arguments[0]).parse_args(arguments)
+
+
+def test_every_command_that_a_message_or_a_page_quotes_exists():
+    patterns = ("core/**/*.py", "plugin/**/*.py", "reports/**/*.py", "docs/**/*.md", "README.md")
+    text = "\n".join(file.read_text() for pattern in patterns for file in ROOT.glob(pattern))
+    assert set(re.findall(r"`locust-llm ([a-z]+)", text)) <= set(COMMANDS)
+    assert set(re.findall(r"`(?:locust-llm )?profile ([a-z]+)", text)) <= set(ACTIONS)

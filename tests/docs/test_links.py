@@ -31,8 +31,8 @@ def test_every_link_leads_to_a_file_and_a_heading():
     assert broken == []
 
 
-@pytest.mark.parametrize(("index", "folder"), [(".", "docs"), ("docs/how-to", "docs/how-to")])
-def test_an_index_names_every_page(index, folder):
-    readme = ROOT / index / "README.md"
+@pytest.mark.parametrize("folder", ["docs", "docs/how-to"])
+def test_an_index_names_every_page(folder):
+    readme = ROOT / folder / "README.md"
     named = {readme, *(target for target, _ in links(readme))}
     assert set((ROOT / folder).glob("*.md")) - named == set()

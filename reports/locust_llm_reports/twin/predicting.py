@@ -198,5 +198,5 @@ def _curve_cautions(twin: Twin, asked: Asked, trials: dict[float, Trial]) -> Ite
     if not all(part.synthetic and part.ignore_eos for part in workload.parts):
         yield (
             f"The lengths of {workload.name} are estimates: four characters to a token, and "
-            "replies that run to their limit. `locust-llm profile fit` takes a run's own lengths."
+            "replies that run to their limit. `locust-llm profile from` takes a run's own lengths."
         )
