@@ -125,6 +125,8 @@ def test_replicas_add_up_and_one_that_is_left_out_is_missed(tmp_path):
     assert cell["diagnosis"]["cause"] == "sequence limit"
     assert "no more than 2 ran at once" in cell["diagnosis"]["evidence"]
     assert not warning(cell, "counts_disagree")
+    assert [each["server_finished"] > 0 for each in cell["by_replica"]] == [True, True]
+    assert "## Each replica" in (tmp_path / "report.md").read_text()
 
     lines = (tmp_path / "server.csv").read_text().splitlines(keepends=True)
     kept = [line for line in lines if f",{urlsplit(two).netloc}," not in line]

@@ -10,6 +10,7 @@ import pytest
 
 from locust_llm_core.errors import InputError
 from locust_llm_reports.advice.results import analyze
+from locust_llm_reports.content.outline import outline
 
 
 def column(source, figure):
@@ -266,3 +267,10 @@ def test_a_column_of_replicas_gets_a_caution_until_the_flag_is_given(load):
     table = "users,replicas,rps\n1,4,5\n4,4,19"
     assert "--replicas" in " ".join(load(table).cautions)
     assert not load(table, replicas="4").cautions
+
+
+def test_sweeps_over_lengths_that_differ_in_their_replies_are_told_apart(load):
+    rows = (f"1,{inputs},{outputs},2" for inputs in (64, 999) for outputs in (8, 80))
+    source = load("\n".join(["users,isl,osl,rps", *rows]))
+    shown = repr(outline([source], analyze([source]), [], None, {}).first_screen)
+    assert "length (8 out, users)" in shown and "length (80 out, users)" in shown

@@ -35,6 +35,20 @@ class TurnFigures:
     cache_hit_share: float | None
 
 
+@dataclass
+class ReplicaFigures:
+    """Of one replica: our own if we sent to it directly, and its server's if it was scraped."""
+
+    replica: str
+    requests: int | None = None
+    failed: int | None = None
+    ttft_p50_ms: float | None = None
+    tpot_p50_ms: float | None = None
+    e2e_p50_ms: float | None = None
+    server_finished: float | None = None
+    server_running_mean: float | None = None
+
+
 @dataclass(frozen=True)
 class Trend:
     """One figure at the start of a long cell, and at its end."""
@@ -73,6 +87,7 @@ class CellSummary:
     # Whether the server kept up with a rate. None where the evidence shows neither, and for users.
     kept_up: bool | None = None
     by_turn: list[TurnFigures] = field(default_factory=list)
+    by_replica: list[ReplicaFigures] = field(default_factory=list)
     has_first_token: bool = True  # embeddings have none
     inputs_per_request: float = 1.0  # vLLM counts each text of a batch as a request
 

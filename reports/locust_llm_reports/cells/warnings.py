@@ -39,6 +39,10 @@ FIXES = {
     "drift": "Look for other traffic, throttling or a leak on the server, and start a new run.",
     "compile_stall": "Run again on the warm server, or raise {warmup}.",
     "counts_disagree": "Keep other traffic off the server, and give every replica's {metrics_url}.",
+    "replica_idle": "Spread the load over all of them, as {hosts} does, or count only the busy "
+    "ones in {replicas}. Until then, the advice for one replica is too low.",
+    "replicas_differ": "The advice is for their average. Compare their settings, chips and other "
+    "traffic, and how any gateway routes, or measure each alone.",
     "simulator_behind": "Lower the simulator's --time-scale, or give it a core of its own.",
     "beyond_hardware": "Check {hardware}, and repeat the test with unique prompts.",
 }

@@ -101,6 +101,7 @@ def outline(
         _section("Replicas and cost", map(tables.costs, results)),
         _section("Autoscaling", [tables.thresholds(thresholds)], files),
         _section("Inside the server", map(tables.server, results), map(_causes, results)),
+        _section("Each replica", map(tables.replicas, results)),
         _section("Failures by cause", map(tables.failures, results)),
         _section("Verdicts", _verdicts(results), map(over_time.course_warnings, courses)),
         _section("Notes", notes, in_terminal=True),
@@ -155,6 +156,12 @@ def _readings(
 ) -> dict[CurveResult, Answer]:
     """Return each curve's answer. A sweep over lengths has one, under its first curve."""
     readings = {sweep[0]: context_answer(sweep) for sweep in sweeps}
+    subjects = [answer.subject for answer in readings.values()]
+    for first, answer in readings.items():
+        if subjects.count(answer.subject) > 1:
+            key = first.curve.key
+            replies = f"{key.output_tokens:,} out, " if key.output_tokens else ""
+            readings[first] = replace(answer, subject=f"{answer.subject} ({replies}{key.axis})")
     rest = [result for result in results if not any(result in sweep for sweep in sweeps)]
     for result in rest:
         name = "throughput" if len(results) == 1 else f"curve-{names[result]}"

@@ -30,6 +30,15 @@ _SERVER_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
     "compute_share": ("Of compute", say.percent),
     "bandwidth_share": ("Of bandwidth", say.percent),
 }
+_REPLICA_FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
+    "requests": ("Requests", say.exact),
+    "failed": ("Failed", say.exact),
+    "ttft_p50_ms": ("TTFT p50", say.duration),
+    "tpot_p50_ms": ("TPOT p50", say.duration),
+    "e2e_p50_ms": ("E2E p50", say.duration),
+    "server_finished": ("Finished", say.exact),
+    "server_running_mean": ("Running", say.number),
+}
 
 _SERVER_NOTES = {
     "Queue wait": "Queue wait and prefill are the two parts of the mean {wait}.",
@@ -246,6 +255,22 @@ def server(result: CurveResult) -> ReportTable | None:
     return ReportTable(
         say.subject(result), [levels_column(cells), *columns], " ".join(notes), _cap_row(result)
     )
+
+
+def replicas(result: CurveResult) -> ReportTable | None:
+    rows = [(cell, each) for cell in result.curve.cells for each in cell.by_replica]
+    if not rows:
+        return None
+    columns = [
+        levels_column([cell for cell, _ in rows]),
+        Column("Replica", [each.replica for _, each in rows], numeric=False),
+    ]
+    for name, (heading, show) in _REPLICA_FIGURES.items():
+        values = (getattr(each, name) for _, each in rows)
+        columns += filled(Column(heading, [NOTHING if v is None else show(v) for v in values]))
+    note = "Finished and running are by the replica's own metrics, between its scrapes."
+    scraped = any(each.server_running_mean is not None for _, each in rows)
+    return ReportTable(say.subject(result), columns, note if scraped else "")
 
 
 def _counted_by_server(cell: CellSummary) -> str:

@@ -20,6 +20,7 @@ from locust_llm_reports.cells.warnings import CellWarning
 from locust_llm_reports.cells.window import Window
 from locust_llm_reports.curves.curve import group_curves
 from locust_llm_reports.diagnosis.fixes import FOR_A_TPU, fix_for, fix_for_full_cache, seats_flag
+from locust_llm_reports.diagnosis.replicas import compare_replicas
 from locust_llm_reports.diagnosis.restarts import check_restarts
 from locust_llm_reports.diagnosis.server_counts import check_counts, check_simulator
 from locust_llm_reports.diagnosis.server_window import ServerWindow
@@ -60,6 +61,8 @@ def explain(cell: CellSummary, record: CellRecord, requests: Rows, itl: Rows, ru
             whole = Window(record.started_at, requests.ended_at.max())
             resets = ServerWindow.of(run.server, whole).resets
     warnings += check_restarts(requests, window, resets)
+    cell.by_replica, uneven = compare_replicas(requests, run.server, window)
+    warnings += uneven
     known = {warning.code for warning in cell.warnings}
     cell.warnings += [warning for warning in warnings if warning.code not in known]
 

@@ -103,6 +103,8 @@ def _cell(cell: CellSummary) -> dict[str, Any]:
         "failures": [asdict(cause) for cause in cell.failures],
         "diagnosis": cell.diagnosis and asdict(cell.diagnosis),
     }
+    if cell.by_replica:
+        details["by_replica"] = list(map(asdict, cell.by_replica))
     parts = {"parts": [_row(part) | _turns(part) for part in cell.parts]} if cell.parts else {}
     return _row(cell) | details | _turns(cell) | parts
 
