@@ -81,6 +81,11 @@ class Limit:
         named = (each for each in (*cell.parts, cell) if each.profile == self.part)
         return cell if self.part is None else next(named, None)
 
+    def figure_ms(self, cell: Measured) -> float | None:
+        """Return the figure itself, and never a bound."""
+        subject = self.subject_in(cell)
+        return subject.figures.get(self.column) if subject else None
+
     def measured_ms(self, cell: Measured) -> float | None:
         """Return the figure. Where requests were too few, return a bound that settles the limit."""
         if not (subject := self.subject_in(cell)):

@@ -12,6 +12,7 @@ from locust_llm_reports.advice.comparison import compare
 from locust_llm_reports.advice.results import Source, analyze
 from locust_llm_reports.content.answer import curve_answer
 from locust_llm_reports.content.comparison import pick
+from locust_llm_reports.content.first_screen import decision_table
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.report import write_report
 
@@ -84,6 +85,45 @@ def test_replicas_allow_for_requests_that_arrive_at_random(tmp_path):
     assert "It takes 11 replicas with no headroom." in said(result)
     assert "an estimate" in said(result)
     assert f"--rate {result.safe_rate:.3g}" in said(result)
+
+
+def test_an_slo_given_afterwards_binds_the_replay_though_low_levels_have_no_p95(tmp_path):
+    # A long replay of this server keeps the limit up to about 2.5 of its 3.2 requests/s.
+    run = VirtualRun(tmp_path, slots(32, 10), users="1,2,32,64", output_tokens=16)
+    assert 2.2 < run.result(slo="ttft_p95<2s").safe_rate < 2.6
+
+
+def test_a_bound_that_stands_in_for_a_percentile_is_not_shown_as_one(tmp_path):
+    run = VirtualRun(tmp_path, slots(2, 10), users="1,2,4", output_tokens=16)
+    result = run.result(slo="ttft_p95<2s,user_tps_p5>1")
+    columns = {each.heading: each.values for each in decision_table([result]).columns}
+    assert columns["TTFT p95"] == ["under 1.10 s"]
+    assert columns["User speed p5"][0].startswith("over 1.")
+
+
+def test_the_rate_that_confirms_the_replicas_says_so_and_asks_for_no_more(tmp_path):
+    VirtualRun(tmp_path, slots(8), users="4,8,16", slo="ttft_p95<0.5s", target_rate="50")
+    run = VirtualRun(tmp_path, slots(8), resume=True, rate="5.4")
+    by_users, by_rate = analyze([run.source()])
+    assert "are measured: each is safe at 5.40 requests/s" in said(by_users)
+    assert "--resume" not in said(by_users) + said(by_rate)
+
+
+def test_a_run_resumed_on_a_slower_server_is_not_to_be_resumed_again(tmp_path):
+    VirtualRun(tmp_path, slots(12), users="2,8,32")
+    result = VirtualRun(tmp_path, slots(12, 1.3), resume=True, users="12,16").result()
+    assert "start a new one" in curve_answer(result).headline
+    assert "--resume" not in said(result)
+
+
+def test_the_first_screen_and_each_cells_line_show_the_figure_that_the_slo_limits(tmp_path):
+    server = slots(64, decode_slowdown=lambda served: 1 + served / 20)
+    run = VirtualRun(tmp_path, server, users="4,16,64", output_tokens=16, slo="user_tps_p5>8")
+    assert any("16 users" in line and "User speed p5 9.26 tokens/s" in line for line in run.said)
+    result = run.result()
+    columns = {each.heading: each.values for each in decision_table([result]).columns}
+    assert 8 < float(columns["User speed p5"][0].split()[0]) < 9.26
+    assert curve_answer(result).headline.endswith("to meet the SLO.")
 
 
 def test_bursts_need_more_replicas_and_a_measured_rate_overrules_the_estimate(tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from known_cells import FIXED, KINDS, THINKING, VARIED, Batching, Case, Queue, covered, truth
-from virtual import VirtualRun
+from virtual import VirtualRun, slots
 
 from locust_llm_core.runfolder.reader import read_run
 
@@ -82,6 +82,16 @@ def test_a_rate_well_above_capacity_is_said_to_fall_behind_and_soon(folder):
     cell, seconds = Case(Queue(64, 10), rate=12).measure(folder)
     assert (cell.kept_up, codes(cell)) == (False, ["overloaded"])
     assert seconds < 150
+
+
+def test_a_window_between_two_waves_of_prompts_still_gives_the_tokens_a_second(tmp_path):
+    run = VirtualRun(tmp_path, slots(64, 10), rate=12, input_tokens=50, output_tokens=16)
+    assert run.source().cells[0].figures["total_tokens_per_s"] == pytest.approx(6.4 * 66, rel=0.02)
+
+
+def test_a_calm_half_minute_does_not_show_that_a_rate_meets_the_slo(tmp_path):
+    run = VirtualRun(tmp_path, slots(8), rate=3, slo="ttft_p95<0.3s", output_tokens=16)
+    assert run.source().cells[0].figures["window_s"] > 60
 
 
 @pytest.mark.parametrize(

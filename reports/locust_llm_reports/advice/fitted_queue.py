@@ -29,6 +29,7 @@ class FittedQueue:
     first_token_spread: float  # the sigma of a lognormal distribution
     decode_spread: float
     unqueued: list[tuple[CellSummary, float]]  # cells with free seats, each with its count served
+    full: list[tuple[CellSummary, float]]  # with every seat taken, and still no queue
 
     def first_token_at(self, served: float) -> float:
         return float(np.interp(served, self.served, self.first_token_s))
@@ -67,8 +68,11 @@ def fit_queue(curve: Curve, replicas: int) -> FittedQueue | None:
     waiting = (o.in_flight - top.served for cell, o in found if only_sheds(cell))
     longest_queue = max((max(0, round(each / replicas)) for each in waiting), default=math.inf)
     unqueued = [(cell, o.in_flight / replicas) for cell, o in roomy]
-    unqueued += [(cell, seats) for cell, o in found if not o.has_queue and len(roomy) < 2]
-    cells = [cell for cell, _ in unqueued]
+    full: list[tuple[CellSummary, float]] = [(c, seats) for c, o in found if not o.has_queue]
+    if len(roomy) < 2:
+        unqueued += full
+    cells, spare = [cell for cell, _ in unqueued], [cell for cell, _ in full]
+    by_requests = sorted(cells, key=lambda cell: -cell.figures.get("requests", 0))
     return FittedQueue(
         seats,
         longest_queue,
@@ -76,9 +80,10 @@ def fit_queue(curve: Curve, replicas: int) -> FittedQueue | None:
         np.array(first_s),
         np.array(decode_s),
         turn_s,
-        _spread(cells, "ttft"),
-        _spread(sorted(cells, key=lambda cell: -cell.figures.get("requests", 0)), "e2e"),
+        _spread(cells + spare, "ttft"),
+        _spread(by_requests + spare, "e2e"),
         unqueued,
+        full,
     )
 
 

@@ -5,6 +5,7 @@ Kubernetes Service passes them on to a replica picked at random, so a replica ne
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +72,21 @@ def _roughly_safe(replay: "_Replay", slo: Slo | None, highest: float) -> float:
     return low
 
 
+def _measurement(queue: FittedQueue, limit: Limit) -> tuple[Limit, float, float] | None:
+    """Return the figure to pin the model to, the count being served, and its milliseconds.
+
+    Short cells have no percentile, so the mean may have to stand in for the limited figure.
+    """
+    for figure in (limit, replace(limit, statistic="mean")):
+        for cells in (queue.unqueued, queue.full):
+            known = [(c, n, ms) for c, n in cells if (ms := figure.figure_ms(c)) is not None]
+            if limit.metric != "ttft":  # these vary with the replies' lengths, and need samples
+                known.sort(key=lambda each: -each[0].figures.get("requests", 0))
+            if known:
+                return figure, *known[0][1:]
+    return None
+
+
 class _Replay:
     """The same requests and the same luck at every rate, so that a higher rate is never better."""
 
@@ -134,12 +150,12 @@ class _Replay:
     def _latency_ms(self, outcome: _Outcome, limit: Limit) -> float:
         """Predict a limited figure, with the model pinned to a cell in which it was measured."""
         queue = self._queue
-        known = [(c, n, ms) for c, n in queue.unqueued if (ms := limit.measured_ms(c)) is not None]
-        if not known:
-            return 0.0
-        if limit.metric != "ttft":  # these vary with the replies' lengths, and need many samples
-            known.sort(key=lambda each: -each[0].figures.get("requests", 0))
-        _, served, measured_ms = known[0]
+        if not (measurement := _measurement(queue, limit)):
+            to_first_s = outcome.wait_s + outcome.first_token_s
+            unpinned = {"ttft": to_first_s, "e2e": to_first_s + outcome.decode_s}.get(limit.metric)
+            # No reply streams slower than with every seat taken, as in the cells that met the SLO.
+            return 0.0 if unpinned is None else _statistic(unpinned, limit) * 1e3
+        pinned, served, measured_ms = measurement
         first_s = self._prompts * queue.first_token_at(served)
         decode_s = max(queue.decode_at(served), 1e-9)
         match limit.metric:
@@ -148,10 +164,10 @@ class _Replay:
             case "itl":
                 return measured_ms * float(outcome.decode_slowdown.mean()) / decode_s
             case "e2e":
-                scale = measured_ms / 1e3 / _statistic(first_s + self._replies * decode_s, limit)
+                scale = measured_ms / 1e3 / _statistic(first_s + self._replies * decode_s, pinned)
                 seconds = scale * (outcome.first_token_s + outcome.decode_s)
             case _:
-                scale = measured_ms / 1e3 / max(_statistic(first_s, limit), 1e-9)
+                scale = measured_ms / 1e3 / max(_statistic(first_s, pinned), 1e-9)
                 own_s = outcome.asked * queue.first_token_at(outcome.mean_served)
                 # A measured tail may already hold prompts that met, so the two are not added.
                 replayed_s = outcome.first_token_s - max(0.0, 1 - scale) * own_s

@@ -94,7 +94,18 @@ class CurveResult:
     def next_levels(self) -> tuple[float, ...]:
         """None at or past a level that has been tried in vain."""
         limit = self.failed_above or math.inf
+        if self._only_confirms:
+            return ()
         return tuple(level for level in self.shape.next_levels if level < limit)
+
+    @property
+    def _only_confirms(self) -> bool:
+        """Whether this is a safe rate beside a curve of users, which has the cap already."""
+        if self.curve.key.axis != "rate" or self.shape.cap or not self.planned:
+            return False
+        own = self.curve.label, self.curve.key._replace(axis="users")
+        curves = group_curves(c for c in self.source.cells if (c.label, c.key.curve) == own)
+        return any(curve_shape(curve, self.slo).cap for curve in curves)
 
     @property
     def misses_gate(self) -> bool:

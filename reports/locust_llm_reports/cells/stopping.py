@@ -29,6 +29,7 @@ _NEGLIGIBLE_TTFT = 0.005  # of E2E
 _FEWEST_VARIED, _FEWEST_ARRIVALS, _MOST_ARRIVALS = 20, 100, 20_000
 _OPEN_SPANS, _MOST_OPEN_SPANS = 8, 90  # request lengths in an open loop's window
 _UNIFORM_SPANS = 40
+_OPEN_TAIL_REQUESTS = 25  # expected beyond a limited percentile, since waits come in bunches
 _LEAST_GROWTH, _MOST_GROWTH = 1.25, 2.0
 _EDGES = 100
 
@@ -100,7 +101,7 @@ class StoppingRule:
             margin *= 2  # so few may well agree by chance
         tight_s = _seconds_for(measured, margin, TIGHT_MARGIN)
         tight_s = min(tight_s, self._patience_s(measured, so_far))
-        return max(least_s, tight_s, _seconds_for(measured, margin, widest_margin(self._hurried)))
+        return max(least_s, tight_s, _seconds_for(measured, margin, widest_margin(self.rough)))
 
     def _for_latencies(self, measured: Throughput, so_far: Window) -> float:
         """Return the length that fixes TTFT and TPOT, which can trade places within one E2E."""
@@ -126,6 +127,10 @@ class StoppingRule:
                 own = own.where(own["profile"] == limit.part)
             if len(own):
                 to_tell_s = _seconds_to_tell(measured, own, limit)
+                if isinstance(self.record.key.load, Rate):
+                    # The next bunch may break the limit, though no request has come near it.
+                    wanted = _OPEN_TAIL_REQUESTS * _fewest_for(limit)
+                    to_tell_s = max(to_tell_s, seconds * wanted / len(own))
                 patience_s = min(self._patience_s(measured, so_far), self._seconds(_LONG_S))
                 needed_s = max(needed_s, min(to_tell_s, patience_s))
                 needed_s = max(needed_s, seconds * (_fewest_for(limit) / len(own)))
@@ -183,7 +188,7 @@ class StoppingRule:
 
     @property
     def _hurried(self) -> bool:
-        """Like requests are soon tight, so there a rough cell saves only on an SLO's figures."""
+        """Like requests are soon tight, so there a rough cell waits for that as any other does."""
         return self.rough and not self.record.uniform
 
     def _later_half(self, window: Window) -> Window:

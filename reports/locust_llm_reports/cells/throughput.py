@@ -19,6 +19,7 @@ from locust_llm_reports.cells.rows import Floats, Rows
 from locust_llm_reports.cells.window import Successes, Window, Work
 
 Counted = Literal["requests", "input_tokens", "output_tokens", "total_tokens"]
+_FEW_SPANS = 4  # request lengths in a window
 
 
 class Estimate(NamedTuple):
@@ -60,12 +61,17 @@ class Throughput:
 
     def _phases(self, counted: Counted) -> list[Work]:
         done = self.done
-        return {
+        phases = {
             "requests": [done.requests],
             "input_tokens": [done.inputs],
             "output_tokens": [done.outputs],
             "total_tokens": [done.inputs, done.outputs],
         }[counted]
+        is_short = self.window.seconds < _FEW_SPANS * done.requests.typical_span_s
+        if isinstance(self._load, Rate) and is_short:
+            # A full server takes up requests in waves, and such a window may fall between two.
+            return [done.over_whole_requests(*phases)]
+        return phases
 
     def _amounts(self, counted: Counted) -> Floats:
         """Return what each request begun in the window came to, which is nothing if it failed."""

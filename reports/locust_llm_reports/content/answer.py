@@ -80,7 +80,13 @@ def _headline(result: CurveResult) -> str:
     said = _shape_and_cap(result)
     if any(cell.warns("beyond_hardware") for cell in result.curve.cells):
         said += " But the hardware cannot reach these figures."
+    if _has_drifted(result):
+        said += " But the server's speed changed during the run, so start a new one."
     return said
+
+
+def _has_drifted(result: CurveResult) -> bool:
+    return any(cell.warns("drift") for cell in result.curve.cells)
 
 
 def _shape_and_cap(result: CurveResult) -> str:
@@ -108,6 +114,9 @@ def _shape_and_cap(result: CurveResult) -> str:
         where = f"at about {_load(result, shape.cap)} (estimated)"
     elif said == f"Stops scaling {where}.":
         where = "there"
+    blocked_by = shape.cap_blocked_by
+    if shape.kind == "still_scaling" and blocked_by and obstacle(blocked_by, result.slo) == "slo":
+        where += ", to meet the SLO"
     replicas = result.source.options.replicas
     return f"{said} Cap {'each replica' if replicas == 1 else f'the {replicas} replicas'} {where}."
 
@@ -191,6 +200,8 @@ def _scaling(result: CurveResult) -> Iterator[str]:
 
 def _next(result: CurveResult) -> Iterator[str]:
     shape = result.shape
+    if _has_drifted(result):  # more levels would be of yet another server
+        return
     if not result.next_levels:
         if shape.kind == "saturated" and result.curve.points[0].users == 1:
             yield "One user keeps the server busy, so more only wait: add replicas instead."

@@ -34,6 +34,7 @@ def decision_table(results: Sequence[CurveResult]) -> ReportTable | None:
         return Column(heading, [NOTHING if each is None else show(each) for each in figures])
 
     waits = (say.latency_column(cells, metric) for metric in _wait_metrics(cells))
+    latencies = [column(say.figure_name(wait), wait, say.duration) for wait in waits if wait]
     unit_cost = next((n for n in _UNIT_COSTS if all(n in c.figures for c in cells)), None)
     throughputs = dict.fromkeys([*(result.curve.figure for result in results), "inputs_per_s"])
     verdicts = [cell.verdict if cell else NOTHING for cell in planned]
@@ -45,7 +46,7 @@ def decision_table(results: Sequence[CurveResult]) -> ReportTable | None:
             Column(say.UNITS[name].capitalize(), column("", name, say.number).values, detail=True)
             for name in throughputs
         ),
-        *(column(say.figure_name(wait), wait, say.duration) for wait in waits if wait),
+        *{each.heading: each for each in (*latencies, *_limited_columns(results))}.values(),
         Column("Replicas", list(map(_replicas, results))),
         column("Cost a month", "cost_per_hour", lambda cost: say.number(cost * HOURS_A_MONTH)),
         column(_UNIT_COSTS.get(unit_cost or "", ""), unit_cost, say.money),
@@ -55,6 +56,16 @@ def decision_table(results: Sequence[CurveResult]) -> ReportTable | None:
     simulated = any(result.source.simulated for result in results)
     title = "Safe load, replicas and cost" + (", simulated" if simulated else "")
     return ReportTable(title, columns, " ".join(dict.fromkeys(_table_notes(results))))
+
+
+def _limited_columns(results: Sequence[CurveResult]) -> list[Column]:
+    """Return each figure that an SLO limits, at the safe load."""
+    limits = (limit for result in results if result.slo for limit in result.slo.limits)
+    columns = []
+    for limit in {limit.figure_name: limit for limit in limits}.values():
+        values = [say.limited(limit, result.planned) or NOTHING for result in results]
+        columns.append(Column(limit.figure_name, values))
+    return columns
 
 
 def _wait_metrics(cells: Sequence[CellSummary]) -> list[str]:

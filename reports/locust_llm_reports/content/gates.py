@@ -171,6 +171,6 @@ def _misses(result: CurveResult) -> Iterator[str]:
         if (measured_ms := limit.measured_ms(cell)) is None:
             yield f"{where}: too few requests gave {limit.figure_name}. Raise {flag('duration')}."
         elif measured_ms >= limit.limit_ms:
-            yield f"{where}: {limit.figure_name} is {say.limited(limit, measured_ms)}."
+            yield f"{where}: {limit.figure_name} is {say.limited(limit, cell)}."
     if (share := failure_share(cell)) >= MOST_FAILURES:
         yield f"{where}: {say.percent(share)} of the requests failed."

@@ -28,7 +28,7 @@ def why_unsafe(result: CurveResult, cell: CellSummary) -> str:
     shares = result.slo.shares_used(cell) if result.slo else {}
     for limit, share in shares.items():
         if share and share >= 1:
-            value = say.limited(limit, limit.measured_ms(cell) or 0)
+            value = say.limited(limit, cell)
             return f"{where} {limit.figure_name} is {value}, which breaks {limit}"
     missing = next(limit for limit, share in shares.items() if share is None)
     fix = "limit another figure"

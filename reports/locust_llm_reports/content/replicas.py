@@ -68,6 +68,9 @@ def replica_doubts(result: CurveResult) -> Iterator[str]:
         yield f"The levels that were measured allow {span[0]} to {span[1]} replicas."
     if (basis := result.sizing.basis) != "measured":
         yield _how_to_confirm(result, result.planned, result.sizing.per_replica, basis == "replay")
+    elif result.curve.key.axis == "users":
+        rate = say.number(result.sizing.per_replica)
+        yield f"The replicas are measured: each is safe at {rate} requests/s that arrive at random."
 
 
 def _how_to_confirm(result: CurveResult, cell: CellSummary, rate: float, replayed: bool) -> str:

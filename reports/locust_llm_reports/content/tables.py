@@ -82,8 +82,7 @@ def _with_limited(
     """Return the latency columns, with one that is always shown for each figure of the SLO."""
     limited = []
     for limit in slo.limits if slo else ():
-        measured = (limit.measured_ms(cell) for cell in cells)
-        values = [NOTHING if ms is None else say.limited(limit, ms) for ms in measured]
+        values = [say.limited(limit, cell) or NOTHING for cell in cells]
         limited.append(Column(limit.figure_name, values))
     by_heading = {column.heading: column for column in (*columns, *filled(*limited))}
     return list(by_heading.values())

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from locust_llm_core.runfolder.keys import CurveKey
-from locust_llm_core.slo import Limit
+from locust_llm_core.slo import Limit, parse_slo
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import IMPORTED, Curve
@@ -45,11 +45,14 @@ def duration(milliseconds: float) -> str:
     )
 
 
-def limited(limit: Limit, milliseconds: float) -> str:
-    """Return a figure in the unit that its limit was written in."""
-    if limit.as_speed and milliseconds:
-        return f"{number(1e3 / milliseconds)} tokens/s"
-    return duration(milliseconds)
+def limited(limit: Limit, cell: CellSummary | None) -> str:
+    """Return a figure in the unit of its limit, a bound marked as such, or else nothing."""
+    if cell is None or (ms := limit.measured_ms(cell)) is None:
+        return ""
+    value = f"{number(1e3 / ms)} tokens/s" if limit.as_speed and ms else duration(ms)
+    if limit.figure_ms(cell) is not None:
+        return value
+    return f"under {value}" if (ms < limit.limit_ms) != limit.as_speed else f"over {value}"
 
 
 def elapsed(seconds: float) -> str:
@@ -122,6 +125,12 @@ def latency_column(cells: Sequence[CellSummary], metric: str, first: str = "p95"
 def latencies(cell: CellSummary) -> list[str]:
     columns = filter(None, (latency_column([cell], metric) for metric in ("ttft", "e2e")))
     return [f"{figure_name(column)} {duration(cell.figures[column])}" for column in columns]
+
+
+def limited_figures(cell: CellSummary) -> list[str]:
+    """Return each figure that the cell's own SLO limits, where it was measured."""
+    limits = parse_slo(cell.slo).limits if cell.slo else ()
+    return [f"{each.figure_name} {value}" for each in limits if (value := limited(each, cell))]
 
 
 def failed_part(cell: CellSummary) -> str:

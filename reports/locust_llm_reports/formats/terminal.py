@@ -36,7 +36,7 @@ def cell_line(cell: CellSummary) -> str:
     figures = cell.figures
     rates = ("total_tokens_per_s", "requests_per_s", "inputs_per_s")
     facts = [f"{say.number(figures[name])} {say.UNITS[name]}" for name in rates if name in figures]
-    facts += say.latencies(cell)
+    facts += dict.fromkeys([*say.latencies(cell), *say.limited_figures(cell)])
     if "task_p50_ms" in figures:
         facts.append(f"task p50 {say.duration(figures['task_p50_ms'])}")
     if figures.keys() >= {"cache_hit_share", "cache_allowed_share"}:
