@@ -93,7 +93,14 @@ def test_under_locust_each_worker_needs_its_own_secrets_and_the_page_shows_none(
     def start(host):
         lengths = {"llm_input_tokens": 60, "llm_output_tokens": 2}
         load = {"user_count": 1, "spawn_rate": 1, "llm_users": 2, "llm_duration": 0.5}
-        return json.loads(ask("swarm", host=host, **lengths, **load))
+        answer = {}
+
+        def is_past_the_last_test():  # Locust caches the "stopped" that until_over waits for
+            answer.update(json.loads(ask("swarm", host=host, **lengths, **load)))
+            return "still being saved" not in answer["message"]
+
+        wait_until(is_past_the_last_test)
+        return answer
 
     def until_over():
         wait_until(lambda: json.loads(ask("llm/live")).get("stage") == "over")
