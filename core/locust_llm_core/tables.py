@@ -13,6 +13,7 @@ from locust_llm_core.errors import InputError
 
 TABLE_LIMIT_BYTES = 200_000_000
 MISSING = frozenset({"", "-", "\u2013", "\u2014", "na", "n/a", "#n/a", "nan", "null", "none"})
+FENCE = re.compile(r"^ *```\w* *$", re.MULTILINE)  # Markdown's, around text that was pasted
 
 _SEPARATORS = ("\0", ",", ";", "\t", "|")  # no text holds the first, which gives one column
 _LAST_LINE = "\0\0"
@@ -137,16 +138,23 @@ def parse_table(
     csv.field_size_limit(TABLE_LIMIT_BYTES)
     separator, header_line, header = _find_header(text, path, is_header, wanted)
     rows, lines, width = [], [], len(header)
+    is_fenced = has_ended = False
     for line, cells in _rows(text, separator):
         if cells[-1].endswith(_LAST_LINE):
             raise InputError(f'{path}, line {line}: a quote (") is never closed. Close it.')
+        if (is_fenced or line < header_line) and len(cells) == 1 and FENCE.fullmatch(cells[0]):
+            is_fenced, has_ended = True, line > header_line and not has_ended
+            continue
         if line <= header_line or [cell.strip() for cell in cells[:width]] == header:
             continue
-        if any(cell.strip() for cell in cells[width:]):
-            refusal = InputError(
-                f"{path}, line {line}: the row has {len(cells)} values and the header has "
-                f"{width}. Put quotes around values that hold {separator!r}."
+        if has_ended or any(cell.strip() for cell in cells[width:]):
+            fault = (
+                "this is after the ``` that ends the table. Remove it."
+                if has_ended
+                else f"the row has {len(cells)} values and the header has {width}. Put quotes "
+                f"around values that hold {separator!r}."
             )
+            refusal = InputError(f"{path}, line {line}: {fault}")
             if not skip:
                 raise refusal
             skip(refusal)

@@ -432,3 +432,18 @@ def test_geminis_output_limit_is_read_and_its_other_settings_are_named(saved):
     (row,), (note,) = read_dataset(saved("a.jsonl", jsonl({"request": request})))
     assert row.output_tokens == 11
     assert "not sent: 'topP'. To send the same with every row" in note
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "notes"),
+    [
+        ("rows.csv", "```csv\nprompt\nOne\nTwo\n```\n", 0),
+        ("rows.csv", "Here it is:\n```\nprompt,id\nOne,1\nTwo,2\n```\nAnything else?\n", 1),
+        ("rows.txt", "```text\nOne\nTwo\n```\n", 0),
+        ("rows.jsonl", '```json\n{"prompt": "One"}\n{"prompt": "Two"}\n```', 0),
+    ],
+)
+def test_markdown_fences_are_not_rows(tmp_path, name, text, notes):
+    (tmp_path / name).write_text(text)
+    rows, said = read_dataset(tmp_path / name)
+    assert ([row.messages[-1]["content"] for row in rows], len(said)) == (["One", "Two"], notes)

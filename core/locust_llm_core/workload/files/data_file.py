@@ -9,7 +9,7 @@ from typing import Any
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.json_records import is_json, json_records
-from locust_llm_core.tables import TABLE_LIMIT_BYTES, Table, parse_table
+from locust_llm_core.tables import FENCE, TABLE_LIMIT_BYTES, Table, parse_table
 from locust_llm_core.text import counted, one_line
 from locust_llm_core.text_files import (
     PIECE_CHARACTERS,
@@ -48,6 +48,7 @@ class DataFile:
             self.large, self._text = True, next(utf8_pieces(path))
         else:
             self.large, (self._text, encoding) = False, decode_file(path, WHOLE_BYTES)
+            self._text = _without_fences(self._text)
             if encoding and not self._text.isascii():
                 self.note(f"it is not UTF-8, and was read as {encoding}.")
 
@@ -109,6 +110,14 @@ class DataFile:
             many = f" {bad:,} of {rows:,} rows are bad, too many to skip." if bad > 1 else ""
             raise InputError(self._first_bad + many)
         self.note(f"skipped {counted(bad, 'bad row')} of {rows:,}. The first: {self._first_bad}")
+
+
+def _without_fences(text: str) -> str:
+    """Return a text that is one Markdown code block with those two lines left empty."""
+    opening = FENCE.match(text)
+    if opening and (inside := text[opening.end() :].rstrip()).endswith("\n```"):
+        return inside.removesuffix("```")
+    return text
 
 
 def _without_open_quote(text: str) -> str:
