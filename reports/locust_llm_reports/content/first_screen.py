@@ -20,6 +20,20 @@ _UNIT_COSTS = {
 }
 
 
+def deciding(results: Sequence[CurveResult]) -> list[CurveResult]:
+    """Leave out a lone user beside a sweep of rates: it only shows an idle server."""
+
+    def workload(result: CurveResult) -> object:
+        return result.curve.label, result.curve.key._replace(axis="users")
+
+    swept = {workload(result) for result in results if len(result.curve.points) > 1}
+    return [
+        result
+        for result in results
+        if [cell.users for cell in result.curve.cells] != [1] or workload(result) not in swept
+    ]
+
+
 def decision_table(results: Sequence[CurveResult]) -> ReportTable | None:
     """Return a row for each curve, at the level that replicas and cost are quoted at."""
     if not any(result.curve.points for result in results):

@@ -30,7 +30,7 @@ from locust_llm_reports.content.document import (
     ReportTable,
     Section,
 )
-from locust_llm_reports.content.first_screen import decision_table, doubts
+from locust_llm_reports.content.first_screen import deciding, decision_table, doubts
 from locust_llm_reports.content.workloads import workload_tables
 from locust_llm_reports.sources.source import Source
 
@@ -74,9 +74,12 @@ def outline(
     courses = [course for source in sources for course in source.courses]
     findings = [answer for source in sources for answer in over_time.soak_answers(source)]
     findings += map(over_time.course_answer, courses)
-    curves_table, courses_table = decision_table(results), over_time.courses_table(courses)
+    shown = deciding(results)
+    curves_table, courses_table = decision_table(shown), over_time.courses_table(courses)
+    picks = list(_choices([each for each in comparisons if each.reference in shown], gate))
+    told = {result: answer for result, answer in readings.items() if result in shown}
     first_screen = FirstScreen(
-        [*_decisions(choices, readings, comparisons), *findings[:_MOST_DECISIONS]],
+        [*_decisions(picks, told, comparisons), *findings[:_MOST_DECISIONS]],
         curves_table or courses_table,
         main_chart,
         doubts([cell for source in sources for cell in source.all_cells]),
