@@ -56,6 +56,20 @@ def test_other_times_count_from_the_first_and_two_rows_make_a_jump(tmp_path, tex
     assert [traffic.rate_at(at) for at in (-1, 30, 60, 999)] == [2, 3, 8, 8]
 
 
+@pytest.mark.parametrize("times", [("hour", "6", "18"), ("time", "6 am", "18:00")])
+@pytest.mark.parametrize("days", [("2025-03-31", "2025-04-01"), ("Sunday", "mon"), ("1", "2")])
+def test_a_column_of_days_beside_the_hours_gives_several_days(tmp_path, days, times):
+    rows = "".join(f"{day},{time},5\n" for day in days for time in times[1:])
+    traffic = read(tmp_path, f"day,{times[0]},rate\n{rows}")
+    assert (traffic.is_daily, traffic.times_s) == (False, (0, 12 * HOUR, 24 * HOUR, 36 * HOUR))
+
+
+def test_a_night_with_no_row_is_said(tmp_path):
+    office = "time,rate\n09:00,50\n12:00,100\n17:00,50\n"
+    assert "no row for 16 hours" in read(tmp_path, office).notes[0]
+    assert not read(tmp_path, office + "01:00,2\n").notes
+
+
 @pytest.mark.parametrize("digits", [0, 3])
 def test_a_log_gives_its_rate_and_chance_does_not_make_the_peak(tmp_path, digits):
     chance, at, rows = random.Random(1), 0.0, []
@@ -92,6 +106,8 @@ def test_a_skipped_row_and_doubtful_seconds_are_said(tmp_path):
         ("time,rate,rps\n0,1,1\n9,2,2\n", "Keep one"),
         ("time,rate\n09:00,1\n09:00,2\n10:00,1\n10:00,2\n", "also on line 2"),
         ("time,rate\n09:00,1\n10:00,1\n09:00,2\n10:00,2\n", "also on line 2"),
+        ("date,requests_per_day\n2025-03-01,9\n2025-03-02,9\n", "hides each day's peak"),
+        ('{"status": "success", "data": {"result": []}}', "no record has the columns time"),
         ("time,requests\n09:00,100\n10:00,200\n", "requests_per_hour"),
         ("time,gemma\n" + "".join(f"{1750000000 + 60 * n},7\n" for n in range(99)), "named rate"),
     ],

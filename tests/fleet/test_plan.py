@@ -10,10 +10,12 @@ from processes import ROOT, locust_llm
 
 from locust_llm_core.errors import InputError
 from locust_llm_core.workload.timing.traffic import DAY_S, Traffic
+from locust_llm_reports.advice.fleet import search
 from locust_llm_reports.advice.fleet.options import FleetOptions
 from locust_llm_reports.advice.fleet.plan import make_plan, one_for_each_workload
 from locust_llm_reports.advice.fleet.trial import Demand
 from locust_llm_reports.advice.results import analyze
+from locust_llm_reports.content.first_screen import deciding
 from locust_llm_reports.content.plan.answers import plan_answer
 from locust_llm_reports.formats.plan_json import to_plan_json
 from locust_llm_reports.options import ReportOptions
@@ -73,6 +75,8 @@ def test_a_spike_that_is_over_its_ramp_before_a_replica_starts_needs_them_all_wa
     fixed = plan["alternatives"]["fixed"]
     assert fixed["spike_minutes_outside_slo"] == pytest.approx(35 - 37.5 / 60, abs=0.25)
     assert fixed["spike_recovery_minutes"] is None
+    enough = plan["alternatives"]["fixed_for_spike"]
+    assert (enough["monthly_cost"], enough["spike_minutes_outside_slo"]) == (12 * A_REPLICA, 0)
     # The ramp, of 80 a second in 300 s, sheds a triangle, and the hold a rectangle.
     excess = 120 - 5 * WHEN_FULL
     shed = excess * (excess / 80 * 300 / 2 + 1800)
@@ -117,6 +121,30 @@ def test_a_jump_in_the_traffic_itself_is_met_by_the_floor():
     assert (plan["min_replicas"], plan["minutes_outside_slo"]) == (7, 0)
     assert "rise at 60 min comes before new replicas do, so 7 must stay" in said
     assert "the quietest time needs 2." in said
+
+
+def test_the_quick_search_of_a_long_file_finds_a_safe_plan_at_about_the_least_cost(monkeypatch):
+    points = [(0, 10), (HOUR, 10), (HOUR + 600, 90), (3 * HOUR, 200), (4 * HOUR, 30)]
+    full, _ = planned(points, spike="2")
+    monkeypatch.setattr(search, "_MOST_DAYS_IN_FULL", 0)
+    quick, _ = planned(points, spike="2")
+    assert quick["minutes_outside_slo"] == quick["spike_minutes_outside_slo"] == 0
+    assert quick["mean_replicas"] == pytest.approx(full["mean_replicas"], rel=0.04)
+    assert quick["alternatives"]["fixed"] == full["alternatives"]["fixed"]
+
+
+@pytest.mark.usefixtures("undrawn")
+@pytest.mark.parametrize(("logged", "warns"), [(7000, True), (1100, False)])
+def test_a_log_of_other_lengths_than_those_measured_is_said(tmp_path, logged, warns):
+    log = tmp_path / "log.csv"
+    rows = "".join(f"{1750000000 + n / 2},{logged}\n" for n in range(99))
+    log.write_text("timestamp,input_tokens\n" + rows)
+    advice = ReportOptions.parse(ADVICE | {"input_tokens": "1000"})
+    options = FleetOptions.parse({"traffic": log})
+    report = write_plan([STORED / "results.csv"], tmp_path / "plan", advice, options)
+    said = " ".join(report.document.cautions)
+    assert ("does not hold for log.csv" in said) is warns
+    assert ("7,000 tokens in (imported has 1,000)" in said) is warns
 
 
 def test_a_spare_is_priced_and_is_kept_when_asked_for():
@@ -175,6 +203,7 @@ def test_a_lone_user_beside_a_sweep_of_rates_does_not_size_the_fleet(tmp_path):
     results = analyze(load_sources([tmp_path / "results.csv"], ReportOptions.parse(ADVICE)))
     assert len(results) == 2
     assert [result.safe_rate for result in one_for_each_workload(results)] == [10]
+    assert [result.safe_rate for result in deciding(results)] == [10]
 
 
 @pytest.mark.parametrize(

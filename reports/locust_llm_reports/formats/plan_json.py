@@ -40,6 +40,7 @@ def _plan(plan: Plan) -> dict[str, Any]:
     thresholds = chosen.autoscaler.thresholds if chosen else None
     others = {
         "fixed": sizing and sizing.fixed,
+        "fixed_for_spike": sizing and sizing.fixed_for_spike,
         "without_warm_replicas": sizing and sizing.cold,
         "with_spare": sizing and sizing.with_spare,
     }

@@ -3,7 +3,9 @@
 import bisect
 import itertools
 import math
+import operator
 import re
+import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -36,6 +38,7 @@ _TIME = re.compile(
     rf"(?:timestamp|datetime|timeofday|time|clock|elapsed|offset|ts|t)?(?:utc|(?:in)?({_UNIT}))?"
 )
 _REQUESTS = "(?:requests?|reqs?|queries|arrivals?|r|q)"
+_DAILY_TOTAL = re.compile(rf"{_REQUESTS}(?:per|p|a)?day|daily{_REQUESTS}")
 _RATE = re.compile(rf"{_REQUESTS}?rate|(?:{_REQUESTS}?rate)?{_REQUESTS}?(?:per|p)?({_UNIT})")
 # Columns that would make a table of amounts pass for a log, with one request in each row.
 _AMOUNT = re.compile(
@@ -44,6 +47,9 @@ _AMOUNT = re.compile(
 _CLOCK = re.compile(
     r"(\d\d?)(?:[:h.](\d\d)(?::(\d\d(?:[.,]\d+)?))?|(?=\s*[ap]))\s*(?:([ap])\.?m\.?)?(?:z| utc)?"
 )
+_DAY_NAMES = ("date", "day", "weekday", "dayofweek")
+_WEEKDAYS = {"mon": 0.0, "tue": 1.0, "wed": 2.0, "thu": 3.0, "fri": 4.0, "sat": 5.0, "sun": 6.0}
+_LONG_GAP_S = 6 * 3600
 _BIN_WIDTHS_S = (1, 2, 5, 10, 30, 60, 120, 300, 600, 900)
 _BUSIEST_BIN = 400  # requests, so that chance moves the peak by about 5%
 _MOST_BINS = 1500
@@ -107,6 +113,11 @@ def _rate_table(file: DataFile) -> Table | None:
     if _rate_columns(table.header) and _time_columns(table.header):
         return table
     for column, name in enumerate(table.header):
+        if _DAILY_TOTAL.fullmatch(column_key(name)):
+            raise InputError(
+                f"{file.path}: the column {name!r:.60} hides each day's peak, which sizes a fleet. "
+                "Give requests_per_hour for each hour, or a finer rate."
+            )
         if _is_amount(name) and is_number(table.texts(column)[0]):
             raise InputError(
                 f"{file.path}: the column {name!r:.60} does not say in how long a time. Name it "
@@ -123,7 +134,7 @@ def _rate_table(file: DataFile) -> Table | None:
 
 
 def _days(table: Table) -> list[int]:
-    return [n for n, name in enumerate(table.header) if column_key(name) in ("date", "day")]
+    return [n for n, name in enumerate(table.header) if column_key(name) in _DAY_NAMES]
 
 
 def _only(table: Table, columns: list[int], role: str) -> int:
@@ -148,6 +159,7 @@ def _from_table(file: DataFile, table: Table) -> Traffic:
     rates = _rates(table, rate)
     times, is_daily = _times(table, time, file)
     points = _in_order(table, time, list(zip(times, rates, strict=True)), is_daily)
+    _note_long_gap(file, [at for at, _ in points], is_daily)
     if is_daily:
         points = _from_midnight(table.path, points)
     elif points[-1][0] - points[0][0] < 1:
@@ -157,6 +169,17 @@ def _from_table(file: DataFile, table: Table) -> Traffic:
         )
     times_s = tuple(at - points[0][0] for at, _ in points)
     return Traffic(table.path, times_s, tuple(r for _, r in points), is_daily, tuple(file.notes))
+
+
+def _note_long_gap(file: DataFile, times: list[float], is_daily: bool) -> None:
+    """Say where the straight line between two rows stands in for a night or an outage."""
+    ends = [*times, times[0] + DAY_S] if is_daily else times
+    gaps = [after - before for before, after in itertools.pairwise(ends) if after > before]
+    if len(gaps) > 2 and max(gaps) >= max(_LONG_GAP_S, 3 * statistics.median_low(gaps)):
+        file.note(
+            f"it has no row for {max(gaps) / 3600:.3g} hours, so the rate there is a "
+            "straight line between the rows on either side. If it is not, add rows."
+        )
 
 
 def _rates(table: Table, column: int) -> list[float]:
@@ -179,14 +202,35 @@ def _times(table: Table, column: int, file: DataFile) -> tuple[list[float], bool
         if text.lower() in MISSING:
             raise InputError(f"{table.where(row, column)}: the time is missing. Fill it in.")
     days = next(iter(_days(table)), None)
+    within_day = None
     if is_number(texts[0]) and not holds_dates(texts):
-        return _numbered_times(table, column, file)
-    if _clock_s(texts[0]) is not None and (days is None or len(set(table.texts(days))) == 1):
-        return _all_read(table, column, list(map(_clock_s, texts)), "Write it like 09:30."), True
+        numbered, is_daily = _numbered_times(table, column, file)
+        if not is_daily:
+            return numbered, False
+        within_day = numbered
+    elif _clock_s(texts[0]) is not None:
+        within_day = _all_read(table, column, list(map(_clock_s, texts)), "Write it like 09:30.")
+    if within_day:
+        if days is None or len(set(table.texts(days))) == 1:
+            return within_day, True
+        return list(map(operator.add, _midnights(table, days), within_day)), False
     if holds_dates(texts):
         return _all_read(table, column, read_dates(table, column, days), DATE_FIX), False
     places = (table.where(row, column) for row in range(len(texts)))
     return [parse_seconds(*pair, zero=True) for pair in zip(texts, places, strict=True)], False
+
+
+def _midnights(table: Table, column: int) -> list[float]:
+    """Return when each row's day begins, from dates, numbers of days or names of weekdays."""
+    texts = table.texts(column)
+    if holds_dates(texts):
+        return _all_read(table, column, read_dates(table, column, None), DATE_FIX)
+    if is_number(texts[0]):
+        days = table.numbers(column, whole=True)
+        return [day * DAY_S for day in _all_read(table, column, days, "Number every day.")]
+    named = [_WEEKDAYS.get(text[:3].lower()) for text in texts]
+    weekdays = _all_read(table, column, named, "Write a date, or a day like Mon.")
+    return [(day - weekdays[0]) % 7 * DAY_S for day in weekdays]
 
 
 def _numbered_times(table: Table, column: int, file: DataFile) -> tuple[list[float], bool]:
@@ -263,7 +307,9 @@ def _from_midnight(path: Path, points: list[Point]) -> list[Point]:
 
 
 def _from_log(path: Path) -> Traffic:
-    log = read_log(path, say_column=lambda meaning, _: f"the column the name {meaning}")
+    log = read_log(
+        path, say_column=lambda meaning, _: f"the column the name {meaning}", wanted=_WANTED
+    )
     times = sorted(log.at_s)
     if not times:
         raise InputError(f"{path} has no times. It needs {_WANTED}.")
@@ -283,7 +329,17 @@ def _from_log(path: Path) -> Traffic:
         f"{path.name}: read as a log of {counted(len(times), 'request')}, counted every "
         f"{width_s:,.0f} s. A burst shorter than that is smoothed."
     )
-    return replace(traffic, notes=(*log.notes, note))
+    return replace(
+        traffic,
+        notes=(*log.notes, note),
+        input_tokens=_mean_length(log.input_tokens),
+        output_tokens=_mean_length(log.output_tokens),
+    )
+
+
+def _mean_length(lengths: list[int | None]) -> float | None:
+    known = list(filter(None, lengths))
+    return statistics.fmean(known) if known else None
 
 
 def _counted_in_bins(path: Path, times: list[float]) -> tuple[Traffic, float]:

@@ -17,6 +17,9 @@ class Traffic:
     rates: tuple[float, ...]  # requests a second
     is_daily: bool = False  # it runs from midnight to midnight, and repeats
     notes: tuple[str, ...] = ()  # what the user must be told of how the file was read
+    # The mean lengths of a log's requests, where it gives them.
+    input_tokens: float | None = None
+    output_tokens: float | None = None
 
     @property
     def seconds(self) -> float:

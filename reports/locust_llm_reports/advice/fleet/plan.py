@@ -17,6 +17,7 @@ class Sizing:
     safe_rate: float
     replicas_at_peak: int
     fixed: Trial  # `replicas_at_peak`, all day
+    fixed_for_spike: Trial | None  # the fewest that carry the spike all day, where that is more
     cold: Trial | None  # the cheapest for the traffic alone, with no spike and no spare
     warm: Trial | None  # the cheapest for the traffic and the spike
     with_spare: Trial | None  # the cheapest that can also lose `spare` replicas at any hour
@@ -82,20 +83,19 @@ def make_plan(result: CurveResult, demand: Demand, options: FleetOptions) -> Pla
     with_spare = stricter(warm, lambda t: not t.minutes_outside_slo(spare) and t.carries_spikes())
     chosen = with_spare if options.spare else warm
     at_peak = replicas_for(peak, safe_rate, advice.headroom)
+    in_spike = replicas_for(options.spike * peak, safe_rate, 0)
     sizing = Sizing(
         safe_rate,
         at_peak,
         search.fixed(at_peak),
+        search.fixed(in_spike) if at_peak < in_spike <= most else None,
         cold,
         warm,
         with_spare,
         spare,
         chosen=chosen or search.fixed(most),
         meets_slo=chosen is not None,
-        fewest_that_do=max(
-            replicas_for(options.spike * peak, safe_rate, 0),
-            replicas_for(peak, safe_rate, 0) + options.spare,
-        ),
+        fewest_that_do=max(in_spike, replicas_for(peak, safe_rate, 0) + options.spare),
     )
     return Plan(result, sizing)
 

@@ -5,9 +5,11 @@ limit keeps queues short, so a replica is taken to settle at once.
 """
 
 import math
+from array import array
 from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from locust_llm_reports.advice.autoscaling.admission import UNROUTING_S
 from locust_llm_reports.advice.autoscaling.autoscaler import (
@@ -22,18 +24,19 @@ from locust_llm_reports.advice.fleet.replica import Replica
 
 SCRAPE_DELAY_S = 30  # a scrape, and then a rule or KEDA's poll
 _ROUNDING = 1 + 1e-9
+_TOTALS = 4  # in flight, waiting, completed, offered
 
 
 @dataclass
 class Course:
-    """One entry a step in each list."""
+    """One entry a step in each list, and `_TOTALS` a step in `totals`."""
 
     rates: list[float]
     replicas: list[int]  # asked for, and so billed
     ready: list[int]
     wishes: list[int]
     # The fleet's running totals, from which a window's mean is one subtraction.
-    totals: list[tuple[float, float, float, float]]  # in flight, waiting, completed, offered
+    totals: "array[float]"
 
     def part(self, start: int, end: int | None = None) -> "Course":
         kept = slice(start, end)
@@ -42,8 +45,16 @@ class Course:
             self.replicas[kept],
             self.ready[kept],
             self.wishes[kept],
-            self.totals[kept],
+            self.totals[start * _TOTALS : end and end * _TOTALS],
         )
+
+    def kept_between(self, fewest: int, most: int) -> "Course":
+        """Return it with the replicas of each step in that range. Its metrics stay as they were."""
+        replicas, ready = (
+            np.fromiter(counts, int).clip(fewest, most).tolist()
+            for counts in (self.replicas, self.ready)
+        )
+        return replace(self, replicas=replicas, ready=ready)
 
 
 class Fleet:
@@ -64,7 +75,7 @@ class Fleet:
         scaler = self.autoscaler
         needed = math.ceil(rate / (scaler.thresholds.requests_per_s or math.inf) / _ROUNDING)
         count = min(max(needed, scaler.min_replicas), scaler.max_replicas)
-        course = Course([rate], [count], [count], [count], [(0.0, 0.0, 0.0, 0.0)])
+        course = Course([rate], [count], [count], [count], array("d", [0.0] * _TOTALS))
         for _ in range(self.memory - 1):
             course.replicas.append(count)
             course.wishes.append(count)
@@ -81,39 +92,41 @@ class Fleet:
             self._serve(course, rate, min(replicas[-1 - self._startup :]))
 
     def _serve(self, course: Course, rate: float, ready: int) -> None:
-        state, before = self.replica.at(rate / ready), course.totals[-1]
+        in_flight, waiting, completed, _ = self.replica.at(rate / ready)
+        totals = course.totals
         course.rates.append(rate)
         course.ready.append(ready)
-        course.totals.append(
-            (
-                before[0] + ready * state.in_flight,
-                before[1] + ready * state.waiting,
-                before[2] + ready * state.completed_per_s,
-                before[3] + rate,
-            )
+        totals.fromlist(
+            [
+                totals[-4] + ready * in_flight,
+                totals[-3] + ready * waiting,
+                totals[-2] + ready * completed,
+                totals[-1] + rate,
+            ]
         )
 
     def _metrics(self, course: Course) -> Metrics:
-        steps = self._window
-        new, old = course.totals[-1 - self._delay], course.totals[-1 - self._delay - steps]
-        held = new[0] - old[0]
+        steps, totals = self._window, course.totals
+        new = len(totals) - (1 + self._delay) * _TOTALS
+        old = new - steps * _TOTALS
+        held = totals[new] - totals[old]
         return Metrics(
             held / steps,
-            (new[1] - old[1]) / steps,
-            held / (new[2] - old[2]),
-            (new[3] - old[3]) / steps,
+            (totals[new + 1] - totals[old + 1]) / steps,
+            held / (totals[new + 2] - totals[old + 2]),
+            (totals[new + 3] - totals[old + 3]) / steps,
         )
 
     def outside_slo(self, course: Course, lost: int = 0) -> list[int]:
         """Return the steps in which a replica gets more than its safe rate, with `lost` gone."""
-        safe_rate = self.replica.safe_rate * _ROUNDING
-        steps = enumerate(zip(course.rates, course.ready, strict=True))
-        return [step for step, (rate, ready) in steps if rate > max(0, ready - lost) * safe_rate]
+        left = np.maximum(0, np.fromiter(course.ready, float) - lost)
+        carried = left * (self.replica.safe_rate * _ROUNDING)
+        return np.flatnonzero(np.fromiter(course.rates, float) > carried).tolist()
 
     def shed(self, course: Course) -> float:
         """Return the requests that are more than the ready replicas can complete."""
-        steps = zip(course.rates, course.ready, strict=True)
-        return STEP_S * sum(max(0.0, rate - n * self.replica.capacity) for rate, n in steps)
+        completed = np.fromiter(course.ready, float) * self.replica.capacity
+        return STEP_S * float(np.maximum(0, np.fromiter(course.rates, float) - completed).sum())
 
     def refused_share(self, course: Course) -> float:
         """Return the share of requests that find their replica full, by chance or by overload."""
@@ -124,6 +137,6 @@ class Fleet:
     def mean_billed(self, course: Course) -> float:
         """Return the mean number of replicas that are starting, ready or draining."""
         ready = course.ready
-        removed = sum(max(0, before - after) for before, after in pairwise(ready))
+        removed = float(np.maximum(0, -np.diff(np.fromiter(ready, float))).sum())
         draining = removed * (UNROUTING_S + self._e2e_s) / STEP_S
         return (sum(course.replicas) + draining) / len(ready)

@@ -12,12 +12,13 @@ from locust_llm_reports.advice.autoscaling.thresholds import (
     Thresholds,
     rounded_rate,
 )
-from locust_llm_reports.advice.fleet.replay import Fleet
+from locust_llm_reports.advice.fleet.replay import Course, Fleet
 from locust_llm_reports.advice.fleet.replica import Replica
 from locust_llm_reports.advice.fleet.trial import Demand, Trial
 
 _NEXT_RATE = 0.93  # of the one before
 _LOWEST_SHARE = 0.25  # of the safe rate, at the height of the spike
+_MOST_DAYS_IN_FULL = 2  # past that, a replay for every floor that is tried would take minutes
 
 
 class Search:
@@ -35,10 +36,13 @@ class Search:
         self._thresholds = _at_safe_rate(measured, replica)
         self._max_replicas = max_replicas
         self._highest_rate = replica.safe_rate * min(1 - headroom, 1 / (1 + TOLERANCE))
-        self._trial = lru_cache(maxsize=4)(self._play)
+        self._is_long = demand.days > _MOST_DAYS_IN_FULL
+        self._trial = lru_cache(maxsize=4)(self._estimate if self._is_long else self._play)
+        self._with_floor_of_one: dict[float, Course] = {}
 
     def fixed(self, replicas: int) -> Trial:
-        return self._play(rounded_rate(self._highest_rate), replicas, replicas)
+        # The estimate is exact here, since the metrics decide nothing.
+        return self._trial(rounded_rate(self._highest_rate), replicas, replicas)
 
     def cheapest(self, passes: Callable[[Trial], bool]) -> Trial | None:
         """Return the trial that passes with the fewest replicas on average.
@@ -59,7 +63,20 @@ class Search:
                     best = trial
             elif not best:  # not even with every replica always there
                 break
-        return best and self._with_raised_floor(best, passes)
+        if not best:
+            return None
+        best = self._with_raised_floor(best, passes)
+        return self._confirmed(best, passes) if self._is_long else best
+
+    def _confirmed(self, estimate: Trial, passes: Callable[[Trial], bool]) -> Trial | None:
+        """Return its replay in full, with a higher floor if the estimate's does not pass."""
+        rate = estimate.autoscaler.thresholds.requests_per_s or 0.0
+        floor, rise = estimate.autoscaler.min_replicas, 1
+        while not passes(trial := self._play(rate, floor, self._max_replicas)):
+            if floor == self._max_replicas:
+                return None
+            floor, rise = min(floor + rise, self._max_replicas), 2 * rise
+        return trial
 
     def _with_raised_floor(self, trial: Trial, passes: Callable[[Trial], bool]) -> Trial:
         """Return it with the floor at the fewest that it ever runs, so that it starts safe."""
@@ -83,9 +100,19 @@ class Search:
             yield rounded_rate(rate)
 
     def _play(self, rate: float, fewest: int, most: int) -> Trial:
+        return Trial(self._fleet(rate, fewest, most), self._demand)
+
+    def _estimate(self, rate: float, fewest: int, most: int) -> Trial:
+        """Return the replay with a floor of one replica, held within these bounds."""
+        if rate not in self._with_floor_of_one:
+            self._with_floor_of_one[rate] = self._play(rate, 1, self._max_replicas).whole
+        whole = self._with_floor_of_one[rate].kept_between(fewest, most)
+        return Trial(self._fleet(rate, fewest, most), self._demand, whole)
+
+    def _fleet(self, rate: float, fewest: int, most: int) -> Fleet:
         thresholds = replace(self._thresholds, requests_per_s=rate)
         autoscaler = Autoscaler(thresholds, fewest, most, doubling_for(self._startup_s))
-        return Trial(Fleet(self._replica, autoscaler, self._startup_s), self._demand)
+        return Fleet(self._replica, autoscaler, self._startup_s)
 
 
 def _at_safe_rate(measured: Thresholds, replica: Replica) -> Thresholds:

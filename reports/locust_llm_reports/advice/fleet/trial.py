@@ -35,6 +35,19 @@ class Demand:
         self.spike = 1 + (options.spike - 1) * reached  # the multiple at each of its steps
         self.has_spike = options.spike > 1
 
+    @cached_property
+    def spike_at_peak(self) -> int:
+        """The step from which a spike rises highest."""
+        rates, steps = self.continued_rates, len(self.rates)
+        highest = np.zeros(steps)
+        for later, multiple in enumerate(self.spike):
+            highest = np.maximum(highest, multiple * rates[later : later + steps])
+        return int(highest.argmax())
+
+    @cached_property
+    def continued_rates(self) -> np.ndarray:
+        return self.continued(self.rates)
+
     @property
     def days(self) -> float:
         return len(self.rates) * STEP_S / DAY_S
@@ -59,13 +72,15 @@ class Spike:
 
 
 class Trial:
-    def __init__(self, fleet: Fleet, demand: Demand) -> None:
+    def __init__(self, fleet: Fleet, demand: Demand, whole: Course | None = None) -> None:
+        """`whole` stands in for the replay of the traffic, and of what leads up to it."""
         self.fleet, self.autoscaler, self._demand = fleet, fleet.autoscaler, demand
-        self._whole = fleet.settled_at(demand.before[0])
-        fleet.play(self._whole, demand.before)
-        self._first = len(self._whole.rates)
-        fleet.play(self._whole, demand.rates)
-        self.course = self._whole.part(self._first)
+        if not whole:
+            whole = fleet.settled_at(demand.before[0])
+            fleet.play(whole, demand.before)
+            fleet.play(whole, demand.rates)
+        self.whole, self._first = whole, len(whole.rates) - len(demand.rates)
+        self.course = whole.part(self._first)
 
     @cached_property
     def mean_replicas(self) -> float:
@@ -90,10 +105,10 @@ class Trial:
         if not self._demand.has_spike:
             return
         fleet, multiples = self.fleet, self._demand.spike
-        rates = self._demand.continued(self._demand.rates)
+        rates = self._demand.continued_rates
         for start in self._hardest_starts(rates):
             at = self._first + start
-            course = self._whole.part(at - fleet.memory, at)
+            course = self.whole.part(at - fleet.memory, at)
             fleet.play(course, (rates[start : start + len(multiples)] * multiples).tolist())
             course = course.part(fleet.memory)
             outside = fleet.outside_slo(course)
@@ -109,16 +124,13 @@ class Trial:
         """
         steps, multiples = len(self.course.rates), self._demand.spike
         load = rates / self._demand.continued(self.course.ready)
-        strain, highest = np.zeros(steps), np.zeros(steps)
-        by_wait = []
-        for later, multiple in enumerate(multiples):
-            highest = np.maximum(highest, multiple * rates[later : later + steps])
-            if later <= self.fleet.reaction:
-                strain = np.maximum(strain, multiple * load[later : later + steps])
-                if later >= self.fleet.soonest_help or later == len(multiples) - 1:
-                    by_wait.append(int(strain.argmax()))
+        strain, by_wait = np.zeros(steps), []
+        for later, multiple in enumerate(multiples[: self.fleet.reaction + 1]):
+            np.maximum(strain, multiple * load[later : later + steps], out=strain)
+            if later >= self.fleet.soonest_help or later == len(multiples) - 1:
+                by_wait.append(int(strain.argmax()))
         hourly = [
             hour + int(strain[hour : hour + _HOUR].argmax()) for hour in range(0, steps, _HOUR)
         ]
         hardest = sorted(hourly, key=lambda start: -strain[start])[:_MOST_SPIKES]
-        return list(dict.fromkeys([*by_wait, *hardest, int(highest.argmax())]))
+        return list(dict.fromkeys([*by_wait, *hardest, self._demand.spike_at_peak]))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from locust_llm_core.flags import flag
-from locust_llm_core.workload.timing.traffic import Traffic
+from locust_llm_core.workload.timing.traffic import DAY_S, Traffic
 from locust_llm_reports.advice.autoscaling.autoscaler import STEP_S
 from locust_llm_reports.advice.capacity import replicas_for
 from locust_llm_reports.advice.fleet.options import FleetOptions
@@ -13,18 +13,23 @@ from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Answer
 from locust_llm_reports.curves.safety import obstacle
 
+_LONGEST_IN_MINUTES_S = 3 * 3600
 _NOTABLE_REFUSALS = 0.001
 _NOTABLE_FLOOR = 1.5  # times the replicas of the quietest time
 _ALIKE = 1.03  # in cost; a safe rate is known no better
 
 
 def time_span(seconds: float) -> str:
+    if seconds > _LONGEST_IN_MINUTES_S:
+        return f"{say.exact(round(seconds / 3600, 1))} h"
     return f"{seconds:.0f} s" if seconds < 120 else f"{say.exact(round(seconds / 60, 1))} min"
 
 
 def moment(seconds: float, traffic: Traffic) -> str:
     if traffic.is_daily:
         return f"{seconds // 3600:02.0f}:{seconds % 3600 // 60:02.0f}"
+    if traffic.seconds > 2 * DAY_S:
+        return f"{seconds // DAY_S:.0f} d {seconds % DAY_S / 3600:.1f} h"
     return f"{seconds / 3600:.1f} h" if seconds >= 7200 else time_span(seconds)
 
 

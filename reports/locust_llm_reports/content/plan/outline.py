@@ -7,6 +7,7 @@ from locust_llm_core.flags import flag
 from locust_llm_core.workload.timing.traffic import DAY_S, Traffic
 from locust_llm_reports.advice.fleet.options import FleetOptions
 from locust_llm_reports.advice.fleet.plan import Plan
+from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import (
     Answer,
@@ -23,6 +24,7 @@ from locust_llm_reports.content.tables import thresholds
 
 _MOST_SPIKE_CHARTS = 4
 _NEARLY_A_DAY_S = 0.9 * DAY_S
+_LIKE_LENGTHS = 1.2  # the ratio that the default headroom about covers
 
 
 def plan_outline(
@@ -97,6 +99,13 @@ def _cautions(plans: Sequence[Plan], traffic: Traffic) -> Iterator[str]:
         )
     for result in (plan.result for plan in plans if plan.sizing):
         subject, shape = say.subject(result), result.shape
+        yield from _other_lengths(result, traffic)
+        if result.planned and result.planned.has_turns:
+            yield (
+                f"{result.curve.key.profile} has several turns, and the plan takes the traffic's "
+                "rates to count every request. If they count conversations, multiply them by the "
+                "requests in one."
+            )
         if not result.slo:
             yield f"With no {flag('slo')}, a replica is safe up to its cap, however long it waits."
         elif result.sizing and result.sizing.basis == "throughput":
@@ -111,6 +120,32 @@ def _cautions(plans: Sequence[Plan], traffic: Traffic) -> Iterator[str]:
         elif shape.at_cap and shape.cap_between and not shape.cap_measured:
             between = say.span(shape.cap_between, result.curve.unit)
             yield f"The cap of {subject} is an estimate in the range {between}, and so is its plan."
+
+
+def _other_lengths(result: CurveResult, traffic: Traffic) -> Iterator[str]:
+    """Say so where a log's requests are not like those that were measured."""
+    if not (cell := result.planned):
+        return
+
+    def mean_length(side: str, nominal: int | None) -> float | None:
+        tokens, requests = (cell.figures.get(f"{n}_per_s") for n in (f"{side}_tokens", "requests"))
+        return tokens / requests if tokens and requests else nominal
+
+    sides = {
+        "in": (traffic.input_tokens, mean_length("input", cell.input_tokens)),
+        "out": (traffic.output_tokens, mean_length("output", cell.output_tokens)),
+    }
+    unlike = [
+        f"{logged:,.0f} tokens {side} ({cell.profile} has {measured:,.0f})"
+        for side, (logged, measured) in sides.items()
+        if logged and measured and max(logged / measured, measured / logged) > _LIKE_LENGTHS
+    ]
+    if unlike:
+        yield (
+            f"The plan does not hold for {traffic.path.name}, whose requests "
+            f"average {', and '.join(unlike)}. Fit a profile to the log with `locust-llm profile "
+            "from`, and sweep that."
+        )
 
 
 def _assumptions(traffic: Traffic, options: FleetOptions) -> ReportTable:

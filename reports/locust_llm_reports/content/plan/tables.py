@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from locust_llm_core.workload.timing.traffic import Traffic
+from locust_llm_core.workload.timing.traffic import DAY_S, Traffic
 from locust_llm_reports.advice.autoscaling.autoscaler import STEP_S
 from locust_llm_reports.advice.fleet.plan import Plan, Sizing
 from locust_llm_reports.advice.fleet.trial import Spike, Trial
@@ -33,6 +33,10 @@ def overview(plans: Sequence[Plan]) -> ReportTable:
         spike = sizing.chosen.worst_spike
         return _minutes(spike.minutes_outside_slo) if spike else NOTHING
 
+    def fixed_for_spike(plan: Plan, sizing: Sizing) -> str:
+        trial = sizing.fixed_for_spike
+        return _money(plan.monthly_cost(trial)) if trial else NOTHING
+
     workloads = [say.workload_name(plan.result.curve.key) for plan in plans]
     columns = filled(
         Column("Model", [plan.result.curve.label for plan in plans], numeric=False),
@@ -40,6 +44,7 @@ def overview(plans: Sequence[Plan]) -> ReportTable:
         column("Safe requests/s", lambda _, s: say.number(s.safe_rate)),
         column("Replicas at peak", lambda _, s: f"{s.replicas_at_peak:,}"),
         column("Fixed, a month", lambda p, s: _money(p.monthly_cost(s.fixed))),
+        column("Fixed for the spike, a month", fixed_for_spike),
         column("Autoscaled replicas", lambda _, s: replica_range(s.chosen)),
         column("Mean replicas", lambda _, s: say.number(s.chosen.mean_replicas), detail=True),
         column("Autoscaled, a month", lambda p, s: _money(p.monthly_cost(s.chosen))),
@@ -47,9 +52,12 @@ def overview(plans: Sequence[Plan]) -> ReportTable:
         column(_OUTSIDE + "a spike", in_spike, detail=True),
     )
     note = (
-        "Estimated by replay. The fixed fleet is sized for the peak alone. The autoscaled one also "
-        "carries any spike, and is billed for replicas that are starting, warm or draining."
+        "Estimated by replay. The autoscaled fleet is billed for replicas that are starting, warm "
+        "or draining."
     )
+    spikes = (plan.sizing.fixed.worst_spike for plan in plans if plan.sizing)
+    if any(spike and spike.minutes_outside_slo for spike in spikes):
+        note += " A fleet that is fixed for the peak alone misses the SLO in the spike."
     simulated = any(plan.result.source.simulated for plan in plans)
     return ReportTable("Replicas and cost" + (", simulated" if simulated else ""), columns, note)
 
@@ -58,6 +66,7 @@ def choices(plan: Plan, sizing: Sizing) -> ReportTable:
     """Return the plan beside the fleets that it was weighed against."""
     named = {
         "Fixed at the peak": sizing.fixed,
+        "Fixed for the spike": sizing.fixed_for_spike,
         "Autoscaled for the traffic": sizing.cold,
         "Kept warm for the spike": sizing.warm,
         "With a spare": sizing.with_spare,
@@ -95,6 +104,8 @@ def by_the_hour(plans: Sequence[Plan], traffic: Traffic) -> ReportTable | None:
         return None
     rates = next(iter(courses.values())).rates
     size = math.ceil(len(rates) / _ROWS)
+    if traffic.seconds > _ROWS / 4 * DAY_S:
+        size = round(DAY_S / STEP_S)
     starts = range(0, len(rates), size)
     names = say.short_names([plan.result.curve for plan in courses])
     columns = [

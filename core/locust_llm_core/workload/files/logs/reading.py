@@ -62,11 +62,12 @@ def read_log(
     chosen: Mapping[str, str] | None = None,
     say_column: SayColumn = lambda meaning, heading: f"columns: {{{meaning}: {heading}}}",
     *,
+    wanted: str | None = None,
     first_release: bool = False,
 ) -> Log:
     """Read a log. `first_release` judges failures and units as it did, to resume its runs."""
     columns, file = LogColumns(chosen or {}, look_deep=not first_release), DataFile(path)
-    wanted = f"{_WANTED} (name others like {say_column('input_tokens', 'NAME')})"
+    wanted = wanted or f"{_WANTED} (name others like {say_column('input_tokens', 'NAME')})"
     table = _table(file, columns, wanted)
     if not columns.measures(table.header):
         file.settle(len(table.rows))
