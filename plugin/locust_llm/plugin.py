@@ -15,6 +15,7 @@ from locust_llm.hooks.logs import quieten_libraries
 from locust_llm.hooks.settings.locust_flags import OURS, add_flags, say_what_was_passed_over
 from locust_llm.hooks.settings.locust_options import take_secrets_out
 from locust_llm.hooks.signals import Signals
+from locust_llm.hooks.suite import stop_others_when_told
 from locust_llm.hooks.user import LLMUser
 from locust_llm.server.connection import targets_of
 from locust_llm.web.form import Form, field_names
@@ -38,6 +39,7 @@ def _on_init(environment: Environment, **_: Any) -> None:
     signals = Signals([signal.SIGINT], lambda: gevent.kill(main, KeyboardInterrupt))
     if not isinstance(environment.runner, MasterRunner):
         worker = Worker(environment)
+        stop_others_when_told(environment)
     if isinstance(environment.runner, WorkerRunner):
         environment.events.quitting.add_listener(lambda **_: worker.leave())
         return

@@ -1,6 +1,7 @@
 """Our users beside those of a team's own Locust suite."""
 
 import itertools
+import re
 import statistics
 
 import pytest
@@ -37,10 +38,17 @@ class Triage(LLMUser):
     host = "{host}"
     weight = 3
 
-    @tag("llm")
     @task
     def classify(self):
         self.chat([{{"role": "user", "content": "a ticket"}}], max_tokens=2)
+"""
+
+LAST_BROWSE = """
+from locust import events
+
+@events.quitting.add_listener
+def _(environment, **_):
+    print("last browse at", environment.stats.get("/browse", "GET").last_request_timestamp)
 """
 
 
@@ -94,13 +102,16 @@ def test_a_sweep_counts_our_users_alone_and_each_class_keeps_its_host(tmp_path, 
 def test_held_users_are_shared_by_weight_and_keep_their_pace(tmp_path, servers):
     shop, large, small = servers
     flags = ("-u", 6, "-t", 6, "-H", shop.url, "--llm-hosts", small.url)
-    done = locust(tmp_path, servers, *flags, more="    wait_time = constant_pacing(1)")
+    more = "    wait_time = constant_pacing(1)\n" + LAST_BROWSE
+    done = locust(tmp_path, servers, *flags, more=more)
     assert ([cell["users"] for cell in cells(tmp_path / "out")], logins(shop)) == (["2"], 4)
     assert large.requests == [], done.output
     sent = sorted(float(row["sent_at"]) for row in rows(tmp_path / "out"))
     gaps = [later - earlier for earlier, later in itertools.pairwise(sent)]
     assert statistics.mean(gaps) == pytest.approx(0.5, rel=0.15)
     assert statistics.median(map(min, itertools.pairwise(gaps))) > 0.15  # they are not in step
+    # Writing the report takes seconds, in which the site must get no more load.
+    assert float(re.search(r"last browse at (\S+)", done.stdout)[1]) < sent[-1] + 1.5
 
 
 def test_a_sweep_past_a_fixed_count_is_refused(tmp_path, servers):

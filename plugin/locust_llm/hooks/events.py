@@ -49,8 +49,10 @@ class LocustHooks:
         self._testing = False
         self._started_at = 0.0
         self._starter: Any = None  # the greenlet of Locust's own ramp
+        self._final_users: dict[str, int] = {}  # by class, where we stopped them before Locust did
         environment.events.test_start.add_listener(self._on_test_start)
         environment.events.test_stopping.add_listener(self._on_test_stopping)
+        environment.events.test_stop.add_listener(self._on_test_stop)
         environment.events.quitting.add_listener(self._on_quitting)
 
     def change_users(self, users: int) -> None:
@@ -149,8 +151,19 @@ class LocustHooks:
             limit_s = run.spec.run_time_s
             if limit_s and clock.now() - self._started_at > limit_s - 1:
                 run.let_the_window_fill()
+            if self._suite.others and run.stage != "over":
+                self._stop_others()
             run.stop()
             gevent.sleep(0)  # lets the exit code be set
+
+    def _stop_others(self) -> None:
+        """Stop the suite's other users now. Locust would first wait for our report."""
+        self._final_users = dict(self._runner.target_user_classes_count)
+        self._suite.stop_others()
+
+    def _on_test_stop(self, **_: Any) -> None:
+        if self._final_users:  # for the ratios in Locust's own report
+            self._runner.final_user_classes_count, self._final_users = self._final_users, {}
 
     def _on_quitting(self, **_: Any) -> None:
         self._testing = False

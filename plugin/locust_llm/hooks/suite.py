@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
+import gevent
 from locust import User
 from locust.dispatch import UsersDispatcher, _kl_generator
 from locust.env import Environment
@@ -11,6 +12,20 @@ from locust.env import Environment
 from locust_llm.hooks.user import LLMUser
 
 Classes = Sequence[type[User]]
+_STOP_OTHERS = "llm_stop_others"
+
+
+def stop_others_when_told(environment: Environment) -> None:
+    """Make a process that runs users obey `Suite.stop_others`."""
+    runner = environment.runner
+    assert runner
+
+    def stop(**_: Any) -> None:
+        classes, counts = runner.user_classes_by_name, runner.user_classes_count
+        others = {name: n for name, n in counts.items() if not issubclass(classes[name], LLMUser)}
+        gevent.spawn(runner.stop_users, others)  # which waits for up to --stop-timeout
+
+    runner.register_message(_STOP_OTHERS, stop)
 
 
 class Suite:
@@ -47,6 +62,10 @@ class Suite:
     def keep_others(self, users: int) -> None:
         """Run this many of the other classes' users, or as many as their fixed counts allow."""
         self.others_kept = sum(map(bool, islice(_in_order(self.others), users)))
+
+    def stop_others(self) -> None:
+        assert self._environment.runner
+        self._environment.runner.send_message(_STOP_OTHERS)
 
     def llm_share(self, users: int) -> int:
         """Return how many are ours once Locust runs this many users in all."""

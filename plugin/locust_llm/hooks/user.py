@@ -1,5 +1,6 @@
 """The Locust user that people subclass, and the reply that its tasks get."""
 
+import contextlib
 import copy
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 import gevent
 from gevent.pool import Group
-from locust import User, tag
+from locust import FastHttpUser, HttpUser, User, tag
 from locust.env import Environment
 from locust.exception import InterruptTaskSet, RescheduleTask, StopTest, StopUser
 
@@ -22,7 +23,7 @@ from locust_llm_core.runfolder.measurement import Measurement
 from locust_llm_core.workload.profile import Profile
 from locust_llm_core.workload.request import Endpoint, Request
 
-_PROFILE_TAG = "llm"
+_TAG = "llm"
 _LOCUSTS_SIGNALS = (InterruptTaskSet, RescheduleTask, StopTest, StopUser)
 
 
@@ -72,7 +73,7 @@ class Reply:
 
 
 class LLMUser(User):
-    """Plays `profile`, runs its own tasks, or both: a profile is one more task, tagged `llm`."""
+    """Plays `profile`, runs its own tasks, or both. A profile is a task; all have the tag `llm`."""
 
     abstract = True
     profile: ClassVar[str | Path | Profile | None] = None
@@ -84,9 +85,13 @@ class LLMUser(User):
         inherited: list[Any] = list(filter(_is_profile_task, cls.tasks))
         cls.tasks = [task for task in cls.tasks if task not in inherited]
         cls._has_profile_task = cls.profile is not None or not cls.tasks
+        if not issubclass(cls, HttpUser | FastHttpUser):  # whose tasks may be for the site alone
+            for task in cls.tasks:
+                with contextlib.suppress(AttributeError):  # a bound method can carry no tag
+                    tag(_TAG)(task)
         if cls._has_profile_task:
             tags = [name for task in inherited for name in task.locust_tag_set]
-            cls.tasks.append(tag(_PROFILE_TAG, *tags)(cls.__new_profile_task()))
+            cls.tasks.append(tag(_TAG, *tags)(cls.__new_profile_task()))
 
     @staticmethod
     def __new_profile_task() -> Callable[..., None]:
