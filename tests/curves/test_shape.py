@@ -66,6 +66,12 @@ def test_an_slo_that_is_broken_or_unmeasured_gives_no_cap(slo, headline):
     assert headline in curve_answer(result).headline
 
 
+def test_an_unmeasured_slo_leads_with_its_cause_and_asks_for_no_other_levels():
+    answer = curve_answer(result_of(sweep(), "e2e_p99<9s"))
+    (leading,) = answer.sentences[: answer.leading]
+    assert "E2E p99 was not measured" in leading
+
+
 @pytest.mark.parametrize(
     ("made", "shape", "next_levels"),
     [

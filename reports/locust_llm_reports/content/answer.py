@@ -160,7 +160,7 @@ def _failures(result: CurveResult) -> Iterator[str]:
     if commonest := max(causes, key=lambda cause: cause.count, default=None):
         yield f"The commonest failure is {commonest.status}: {commonest.example}"
     if cells[0] is next(iter(result.curve.points), None) and not only_sheds(cells[0]):
-        yield "Requests fail even at the lowest level: mend that first, and then run again."
+        yield "Requests fail even at the lowest level: fix that first, and then run again."
 
 
 def _state(result: CurveResult, cell: CellSummary) -> str:
@@ -202,6 +202,9 @@ def _next(result: CurveResult) -> Iterator[str]:
     shape = result.shape
     if _has_drifted(result):  # more levels would be of yet another server
         return
+    if {obstacle(cell, result.slo) for cell in result.curve.points} == {"slo_unmeasured"}:
+        yield _no_cap(result)  # other levels would not help
+        return
     if not result.next_levels:
         if shape.kind == "saturated" and result.curve.points[0].users == 1:
             yield "One user keeps the server busy, so more only wait: add replicas instead."
@@ -219,6 +222,10 @@ def _next(result: CurveResult) -> Iterator[str]:
         yield f"To find {'the knee' if result.planned else 'a safe level'}, {measure}"
 
 
+def _no_cap(result: CurveResult) -> str:
+    return f"There is no cap, because {why_unsafe(result, result.curve.points[0])}."
+
+
 def _cap(result: CurveResult) -> Iterator[str]:
     curve, shape, slo = result.curve, result.shape, result.slo
     if cap := shape.at_cap:
@@ -229,7 +236,7 @@ def _cap(result: CurveResult) -> Iterator[str]:
     elif shape.peak:
         obstacles = [obstacle(cell, slo) for cell in curve.points]
         if obstacles[0] and (shape.knee or all(obstacles)):
-            yield f"There is no cap, because {why_unsafe(result, curve.points[0])}."
+            yield _no_cap(result)
     if slo and (within := curve.at(shape.highest_within_slo)):
         goodput = within.figures.get("goodput_per_s")
         good = f", with a goodput of {say.number(goodput)} requests/s" if goodput else ""

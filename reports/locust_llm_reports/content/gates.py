@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from locust_llm_core.flags import flag
 from locust_llm_reports.advice.regressions import RegressionGate
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.comparison import gate_answer
+from locust_llm_reports.content.levels import why_unsafe
 from locust_llm_reports.content.over_time import course_answer
-from locust_llm_reports.curves.safety import MOST_FAILURES, failure_share
+from locust_llm_reports.curves.safety import MOST_FAILURES, failure_share, obstacle
 from locust_llm_reports.over_time.course import Course
 from locust_llm_reports.sources.source import Source
 
@@ -57,7 +57,7 @@ def gates_headline(gates: Sequence[Gate]) -> str:
     if worst == "passed" and not any(gate.gate in ("slo", "regression") for gate in gates):
         return "Measured, with no SLO or regression gate set"
     return {
-        "error": f"No pass: {share} had nothing sound to judge",
+        "error": f"Not passed: {share} had no usable figures",
         "failed": f"Failed {share}",
         "incomplete": "Incomplete: no gate failed on what was measured",
         "passed": f"Passed {share}",
@@ -156,7 +156,9 @@ def _regression(gate: RegressionGate, sources: Sequence[Source]) -> Gate:
 def _slo(result: CurveResult) -> Gate:
     subject, level = say.subject(result), result.shape.highest_within_slo
     if result.misses_gate or level is None:
-        return Gate("slo", subject, "failed", f"No level meets {result.slo}.", [*_misses(result)])
+        unknown = {obstacle(cell, result.slo) for cell in result.curve.points} == {"slo_unmeasured"}
+        message = f"No level {'could be checked against' if unknown else 'meets'} {result.slo}."
+        return Gate("slo", subject, "failed", message, [*_misses(result)])
     load = say.load(level, result.curve.unit)
     return Gate("slo", subject, "passed", f"The highest level that meets {result.slo} is {load}.")
 
@@ -167,10 +169,10 @@ def _misses(result: CurveResult) -> Iterator[str]:
         return
     cell = result.curve.points[0]
     where = f"{say.subject(result)}, at {say.load_of(cell)}"
-    for limit in result.slo.shares_used(cell):
-        if (measured_ms := limit.measured_ms(cell)) is None:
-            yield f"{where}: too few requests gave {limit.figure_name}. Raise {flag('duration')}."
-        elif measured_ms >= limit.limit_ms:
+    if obstacle(cell, result.slo) == "slo_unmeasured":
+        yield f"{say.subject(result)}, {why_unsafe(result, cell)}."
+    for limit, used in result.slo.shares_used(cell).items():
+        if used and used >= 1:
             yield f"{where}: {limit.figure_name} is {say.limited(limit, cell)}."
     if (share := failure_share(cell)) >= MOST_FAILURES:
         yield f"{where}: {say.percent(share)} of the requests failed."

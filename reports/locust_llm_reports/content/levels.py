@@ -46,7 +46,7 @@ def how_to_measure(result: CurveResult, axis: str, levels: str) -> str:
     """Return the end of a sentence: the command that adds these levels, or else the flag."""
     source, key = result.source, result.curve.key
     if not (source.info and source.info.resumable):
-        return f"run {flag(axis)} {levels} next."
+        return f"run again with {flag(axis)} {levels}."
     words = ["locust-llm", "run", "--resume", "--out", str(source.path)]
     words += [command_line_flag(axis), levels]
     others = {cell.key.curve for cell in source.cells}
