@@ -27,3 +27,9 @@ def cell(users, tokens_per_s, *, error=0.0, invalid=False, label="model", **figu
 
 def cells(throughputs, **shared):
     return [cell(users, rate, **shared) for users, rate in throughputs.items()]
+
+
+def advantage(comparison):
+    """Return the candidate's safe throughput over the reference's."""
+    of = comparison.ranking.of
+    return of(comparison.candidate).score.value / of(comparison.reference).score.value

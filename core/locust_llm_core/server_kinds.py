@@ -41,7 +41,6 @@ class ServerKind:
     # The series of each column of server.csv, under its newest name first.
     series: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     unpublished_while_zero: tuple[str, ...] = ()  # of those columns
-    counts_prompts_at_end: bool = False  # and not by their first token
     # For autoscaling: histograms of latency in seconds, and a counter of finished requests.
     latency_series: Mapping[str, str] = field(default_factory=dict)
     requests_series: str = ""
@@ -124,7 +123,6 @@ SGLANG = ServerKind(
         "dequeued": ("sglang:queue_time_seconds_count",),
     },
     unpublished_while_zero=("cached_tokens", "preemptions"),
-    counts_prompts_at_end=True,
     latency_series={
         "e2e": "sglang:e2e_request_latency_seconds",
         "ttft": "sglang:time_to_first_token_seconds",

@@ -5,6 +5,7 @@ import json
 import math
 
 import pytest
+from made_up_cells import advantage
 from recorded_runs import RecordedRun
 
 from locust_llm_core.errors import InputError
@@ -83,7 +84,7 @@ def test_vllm_benchmarks_of_one_level_or_of_two_tokenizers_are_compared(tmp_path
     models = bench_files(tmp_path / "b", bench(2, 8), bench(3, 8, model="n", prompt=999))
     for paths in (rivals, models):
         (comparison,) = compare(analyze(load_sources(paths, ReportOptions())))
-        assert comparison.advantage.value == pytest.approx(1.5, abs=0.01)
+        assert advantage(comparison) == pytest.approx(1.5, abs=0.01)
 
 
 def test_the_tail_of_a_short_benchmark_is_not_overload(load):
@@ -179,7 +180,7 @@ def test_a_vllm_sweep_reads_alike_however_it_is_named(tmp_path, named):
 
 def test_a_sweep_of_settings_at_one_load_is_compared(tmp_path):
     (comparison,) = compare(analyze(loaded(write_sweep(tmp_path, levels=[32]))))
-    assert comparison.advantage.value == pytest.approx(32.1 / 8.1)
+    assert advantage(comparison) == pytest.approx(32.1 / 8.1)
 
 
 def test_a_sweep_that_failed_at_a_level_says_so(tmp_path):

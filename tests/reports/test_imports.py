@@ -3,6 +3,7 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up_cells import advantage
 
 from locust_llm_core.errors import InputError
 from locust_llm_reports.advice.comparison import compare
@@ -26,7 +27,7 @@ def test_a_level_that_failed_only_in_the_candidate_is_a_regression(load):
     table = "users,output tokens/s,status\n1,100,ok\n4,400,ok\n8,{}\nTotal,1,\n"
     before, after = load(table.format("800,ok"), "a.csv"), load(table.format(",failed"), "b.csv")
     (comparison,) = compare(analyze([before, after]))
-    assert comparison.advantage.value == 0.5
+    assert advantage(comparison) == 0.5
     assert regressions(before, after) == [(8, "failed")]
     assert regressions(after, before) == []
 

@@ -1,6 +1,5 @@
 """Sets each label beside a reference label, workload by workload."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,18 +33,6 @@ class Comparison:
     def figure(self) -> str:
         """The throughput that they all have."""
         return self.ranking.figure
-
-    @property
-    def advantage(self) -> Ratio | None:
-        """The candidate's safe throughput over the reference's, per replica or per cost."""
-        before, after = self.ranking.of(self.reference), self.ranking.of(self.candidate)
-        if not (before and after):
-            return None
-        old, new = before.score, after.score
-        value = new.value / old.value
-        down = math.hypot(1 - new.low / new.value, old.high / old.value - 1)
-        up = math.hypot(new.high / new.value - 1, 1 - old.low / old.value)
-        return Ratio(value, max(0.0, value * (1 - down)), value * (1 + up))
 
 
 def compare(results: Sequence[CurveResult], baseline_label: str | None = None) -> list[Comparison]:

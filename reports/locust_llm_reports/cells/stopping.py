@@ -20,7 +20,6 @@ from locust_llm_reports.cells.steadiness import FEWEST_REQUESTS, drift
 from locust_llm_reports.cells.throughput import Throughput
 from locust_llm_reports.cells.window import Window
 
-KEPT_UP_SHARE = 0.9  # of the requests that arrived
 TIGHT_MARGIN = 0.025  # half of the smallest gain that the curve rules look for
 _ROUGH_S, _LONG_S, _LONGEST_S, _LONGEST_RATE_S = 30, 120, 300, 900
 _LONGEST_DECIDING_S = 600

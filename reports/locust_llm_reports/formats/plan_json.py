@@ -9,6 +9,7 @@ from locust_llm_reports.advice.autoscaling.autoscaler import STEP_S
 from locust_llm_reports.advice.fleet.options import FleetOptions
 from locust_llm_reports.advice.fleet.plan import Plan
 from locust_llm_reports.advice.fleet.trial import Trial
+from locust_llm_reports.formats.summaries import autoscaling_keys
 
 FORMAT_VERSION = 1
 
@@ -62,16 +63,7 @@ def _plan(plan: Plan) -> dict[str, Any]:
         "monthly_cost_autoscaled": chosen and _rounded(plan.monthly_cost(chosen)),
         "warm_replicas": _rounded(warm),
         **_fleet(chosen),
-        "autoscaling": thresholds
-        and {
-            "max_num_queued_reqs": thresholds.admission.requests,
-            "max_num_queued_tokens": thresholds.admission.prompt_tokens,
-            "in_flight": thresholds.in_flight,
-            "waiting": thresholds.waiting,
-            "requests_per_s": thresholds.requests_per_s,
-            "latency_metric": thresholds.latency and thresholds.latency.metric,
-            "latency_mean_s": thresholds.latency and thresholds.latency.threshold_s,
-        },
+        "autoscaling": thresholds and autoscaling_keys(thresholds),
         "replicas_by_hour": chosen and _by_hour(chosen.course.replicas),
         "alternatives": {
             name: trial and {"monthly_cost": _rounded(plan.monthly_cost(trial)), **_fleet(trial)}

@@ -9,6 +9,7 @@ from typing import Any
 
 from locust_llm_core.slo import METRICS, STATISTICS
 from locust_llm_core.text import spreadsheet_text
+from locust_llm_reports.advice.autoscaling.thresholds import Thresholds
 from locust_llm_reports.advice.comparison import Comparison
 from locust_llm_reports.advice.results import CurveResult
 from locust_llm_reports.cells.summary import CellSummary
@@ -127,17 +128,19 @@ def _curve(result: CurveResult) -> dict[str, Any]:
         "safe_rate": result.safe_rate and _rounded(result.safe_rate),
         "replicas_needed": result.replicas_needed,
         "replicas_between": result.replicas_between,
-        "autoscaling": thresholds
-        and {
-            "limit": thresholds.limit,
-            "max_num_queued_reqs": thresholds.admission.requests,
-            "max_num_queued_tokens": thresholds.admission.prompt_tokens,
-            "in_flight": thresholds.in_flight,
-            "waiting": thresholds.waiting,
-            "requests_per_s": thresholds.requests_per_s,
-            "latency_metric": thresholds.latency and thresholds.latency.metric,
-            "latency_mean_s": thresholds.latency and thresholds.latency.threshold_s,
-        },
+        "autoscaling": thresholds and {"limit": thresholds.limit, **autoscaling_keys(thresholds)},
+    }
+
+
+def autoscaling_keys(thresholds: Thresholds) -> dict[str, Any]:
+    return {
+        "max_num_queued_reqs": thresholds.admission.requests,
+        "max_num_queued_tokens": thresholds.admission.prompt_tokens,
+        "in_flight": thresholds.in_flight,
+        "waiting": thresholds.waiting,
+        "requests_per_s": thresholds.requests_per_s,
+        "latency_metric": thresholds.latency and thresholds.latency.metric,
+        "latency_mean_s": thresholds.latency and thresholds.latency.threshold_s,
     }
 
 
