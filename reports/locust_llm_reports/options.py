@@ -38,7 +38,9 @@ def _parse_xml_path(text: str, what: str) -> Path:
 class JunitOptions(Options):
     """Apart from the advice's options, since a run does not save it."""
 
-    junit: Path | None = _advice(_parse_xml_path, "FILE", "write the gates there, as JUnit XML")
+    junit: Path | None = _advice(
+        _parse_xml_path, "FILE", "write what passed and what failed there, as JUnit XML"
+    )
 
     def clear_junit(self) -> None:
         """Remove an earlier result, which CI would take for this one's, and try the path now."""
@@ -77,7 +79,10 @@ class AdviceOptions(Options):
         parse_positive, "PRICE", "what one replica costs", form_label="Price an hour"
     )
     replicas: int = _advice(
-        parse_count, "N", "replicas behind the host, or one for each of several", default="1"
+        parse_count,
+        "N",
+        "how many replicas were measured together, unless several hosts tell",
+        default="1",
     )
     hardware: Hardware | None = _advice(
         parse_hardware, "CHIPS", "one replica's chips, like v6e-2x2, for the roofline check"

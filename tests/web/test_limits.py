@@ -137,8 +137,8 @@ def test_a_level_that_is_added_is_no_longer_called_dropped(site, server):
     name = site.until_stopped()["run"]
     info = read_run_info(folder := site.folder.parent / name)
     info.notes = [
-        f"The level of {users} users was dropped: it ended before any request after its warm-up "
-        "had finished. Hold it until the LLM tab says that it has enough."
+        f"The level of {users} users was dropped: it ended too soon to be measured. "
+        "Hold it until the LLM tab says that it has enough."
         for users in (2, 4)
     ]
     info.started_at -= 3600

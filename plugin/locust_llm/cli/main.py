@@ -17,7 +17,7 @@ COMMANDS = {
     "run": "sweep a server and report how it scales",
     "report": "turn runs or imported results into curves and advice",
     "plan": "size a fleet and its autoscaler for a day's traffic",
-    "calibrate": "measure a server briefly, and fit a twin of it",
+    "calibrate": "measure a server briefly, and fit a model of it: its twin",
     "predict": "ask a twin about other workloads, loads or limits",
     "tune": "search a twin for the server limits that carry the most",
     "profile": "list, show, check, start or fit workload profiles",

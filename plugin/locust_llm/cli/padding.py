@@ -48,9 +48,13 @@ class _Load:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", nargs="?", type=Path, help="a run folder, whose lengths and levels are replayed")
-    add("--profile", action="append", metavar="NAME_OR_FILE", help="in place of a run; repeatable")
-    add("--users", metavar="N,...", help=f"on one replica (default: {_DEFAULT_USERS} or the run's)")
-    add("--gap", default="64,128,256,512,1024,2048", metavar="N,...", help="to set beside 0")
+    add("--profile", action="append", metavar="NAME_OR_FILE", help="a workload, if no run is named")
+    add(
+        "--users",
+        metavar="N,...",
+        help=f"levels of users (default: the run's, or {_DEFAULT_USERS})",
+    )
+    add("--gap", default="64,128,256,512,1024,2048", metavar="N,...", help="gaps to compare with 0")
     add_server_arguments(parser)
 
 

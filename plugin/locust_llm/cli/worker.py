@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--master-host", default="127.0.0.1", metavar="HOST", help="default: %(default)s")
     add("--master-port", default="5557", metavar="PORT", help="default: %(default)s")
-    add("--max-wait", default="5m", metavar="TIME", help="for the master; default: %(default)s")
+    add("--max-wait", default="5m", metavar="TIME", help="to find the master; default: %(default)s")
     add("--tied-to-stdin", action="store_true", help=argparse.SUPPRESS)
     secrets = parser.add_argument_group(
         "secrets", "As on the master, which never sends them. A URL is needed only for its query."

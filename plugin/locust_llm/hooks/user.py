@@ -86,7 +86,8 @@ class LLMUser(User):
         cls.tasks = [task for task in cls.tasks if task not in inherited]
         cls._has_profile_task = cls.profile is not None or not cls.tasks
         if not issubclass(cls, HttpUser | FastHttpUser):  # whose tasks may be for the site alone
-            for task in cls.tasks:
+            own_tasks: list[Any] = cls.tasks
+            for task in own_tasks:
                 with contextlib.suppress(AttributeError):  # a bound method can carry no tag
                     tag(_TAG)(task)
         if cls._has_profile_task:

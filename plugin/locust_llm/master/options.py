@@ -112,7 +112,7 @@ class LoadOptions(Options):
         form_label="Image size",
     )
     seed: int = _load(
-        partial(parse_count, low=0, high=2**53), "N", "fixes lengths and arrivals", default="0"
+        partial(parse_count, low=0, high=2**53), "N", "seeds the lengths and arrivals", default="0"
     )
     label: str = option(
         as_text,
@@ -144,14 +144,14 @@ class RunOptions(JunitOptions, AdviceOptions, LoadOptions, ServerOptions):
     duration: float | None = _load(
         parse_seconds,
         "TIME",
-        "each cell's window",
-        unset_means="until the figures are tight",
+        "how long to measure each level",
+        unset_means="until the error bars are narrow",
         form_label="Time per level",
     )
     warmup: float | None = _load(
         partial(parse_seconds, zero=True),
         "TIME",
-        "least time before each window",
+        "the least time that a level runs before it is measured",
         unset_means="until steady",
         form_label="Warm-up",
     )
@@ -165,7 +165,7 @@ class RunOptions(JunitOptions, AdviceOptions, LoadOptions, ServerOptions):
     max_in_flight: int = _load(
         partial(parse_count, high=MOST_USERS),
         "N",
-        "where an open loop stops adding load",
+        "the most requests that a rate may keep open",
         default="2048",
     )
     prometheus: tuple[str, int] | None = option(

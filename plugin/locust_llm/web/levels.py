@@ -63,6 +63,6 @@ def dropped(run: Run, edits: Sequence[int]) -> list[str]:
 
 def dropped_note(users: int) -> str:
     return (
-        f"The level of {counted(users, 'user')} was dropped: it ended before any request after "
-        "its warm-up had finished. Hold it until the LLM tab says that it has enough."
+        f"The level of {counted(users, 'user')} was dropped: it ended too soon to be measured. "
+        "Hold it until the LLM tab says that it has enough."
     )
