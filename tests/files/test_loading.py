@@ -90,6 +90,7 @@ def test_thousands_may_be_spelt_in_any_usual_way_even_between_braces(load, spell
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("name: m\nmix:\n- profile: chat\n  model: sql", "belongs in the part's profile"),
         (BASE + "think_tme: 2", "think_tme: unknown field. Did you mean think_time?"),
         (BASE + "input_tokens: 5", "'input_tokens' is set on line 2 too"),
         (BASE + "turns:", "turns: has no value"),

@@ -161,6 +161,17 @@ def test_a_quota_that_is_too_small_says_what_it_takes_and_what_is_lost():
     assert "takes 4 or more" in said
 
 
+@pytest.mark.usefixtures("undrawn")
+def test_the_table_gives_its_terms_and_no_price_for_a_fleet_that_misses_the_slo(tmp_path):
+    (traffic := tmp_path / "hour.csv").write_text("time,rate\n0,40\n1h,40\n")
+    options = FleetOptions.parse({"traffic": traffic, "max_replicas": "6"})
+    report = write_plan([STORED / "results.csv"], tmp_path, ReportOptions.parse(ADVICE), options)
+    table = report.document.first_screen.table
+    costs = next(each.values for each in table.columns if each.heading == "Autoscaled, a month")
+    assert sorted(costs) == ["7,300", "misses the SLO"]
+    assert "start in 10 min and cost 2.00 an hour, within ttft_p95<1s." in table.note
+
+
 def test_the_command_plans_each_model_as_it_did_when_plan_json_was_first_written(tmp_path):
     flags = ["--slo", ADVICE["slo"], "--price-per-hour", 2, "--startup", "10m", "--spike", 2]
     flags += ["--traffic", STORED / "traffic.csv", "--out", tmp_path]

@@ -99,6 +99,12 @@ def _parse_mix(mix: Field) -> list[MixEntry]:
         raise mix.error("a mix cannot hold a mix. List its profiles in the outer one.")
     if len(items := mix.items()) > MOST_PARTS:
         raise mix.error(f"has more than the limit of {MOST_PARTS} profiles.")
+    for item in items:
+        if model := item.pairs().get("model"):
+            raise model.error(
+                "belongs in the part's profile. Write it in that file, or like "
+                "profile: {name: sql, model: sql-lora, input_tokens: 500, output_tokens: 100}."
+            )
     return [_MIX_ENTRY.read(item) for item in items]
 
 

@@ -90,7 +90,8 @@ def plan_answer(plan: Plan, traffic: Traffic, options: FleetOptions) -> Answer:
         f"{_cost(plan, sizing.fixed)}."
     ]
     if not sizing.meets_slo:
-        headline = f"No plan meets the SLO with {replica_range(sizing.chosen)} at most."
+        quota = say.counted(sizing.chosen.autoscaler.max_replicas, "replica")
+        headline = f"No plan meets the SLO with at most {quota}."
         sentences.insert(0, _shortfall(sizing, traffic, options))
         return Answer(subject, headline, sentences, leading=len(sentences))
     chosen = sizing.chosen

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
-from locust_llm_core.workload.timing.traffic import Traffic
+from locust_llm_core.workload.timing.traffic import DAY_S, Traffic
 from locust_llm_reports.advice.autoscaling.autoscaler import STEP_S
 from locust_llm_reports.advice.fleet.plan import Plan, Sizing
 from locust_llm_reports.content import wording as say
@@ -24,6 +25,11 @@ def _rates(rates: Sequence[float], style: int) -> Line:
     starts = range(0, len(rates), size)
     highest = [max(rates[start : start + size]) for start in starts]
     return Line("Traffic", [float(start * STEP_S) for start in starts], highest, style)
+
+
+def _in_days(panel: Panel) -> Panel:
+    lines = [replace(line, x=[round(at_s / DAY_S, 4) for at_s in line.x]) for line in panel.lines]
+    return replace(panel, x_label="Days", lines=lines, time=None)
 
 
 def _chart(
@@ -54,6 +60,8 @@ def through_the_day(plans: Sequence[Plan], traffic: Traffic) -> Chart | None:
             ("The plan", "Replicas", replicas),
         )
     ]
+    if traffic.seconds > 2 * DAY_S:
+        panels = list(map(_in_days, panels))
     caption = "Replicas are those billed in the replay, and include the ones that are starting."
     return _chart("plan", "Traffic and replicas", caption, panels, plans)
 

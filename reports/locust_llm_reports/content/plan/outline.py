@@ -39,7 +39,7 @@ def plan_outline(
     first_screen = replace(
         report.first_screen,
         decisions=_decisions(answers),
-        table=tables.overview(plans),
+        table=tables.overview(plans, options),
         chart=charts.through_the_day(plans, traffic),
     )
     evidence: list[Block | None] = []

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from locust_llm_core.workload.timing.traffic import DAY_S, Traffic
 from locust_llm_reports.advice.autoscaling.autoscaler import STEP_S
+from locust_llm_reports.advice.fleet.options import FleetOptions
 from locust_llm_reports.advice.fleet.plan import Plan, Sizing
 from locust_llm_reports.advice.fleet.trial import Spike, Trial
 from locust_llm_reports.content import wording as say
@@ -24,7 +25,7 @@ def _minutes(minutes: float) -> str:
     return say.exact(round(minutes, 1))
 
 
-def overview(plans: Sequence[Plan]) -> ReportTable:
+def overview(plans: Sequence[Plan], options: FleetOptions) -> ReportTable:
     def column(heading: str, show: Callable[[Plan, Sizing], str], detail: bool = False) -> Column:
         values = [show(plan, plan.sizing) if plan.sizing else NOTHING for plan in plans]
         return Column(heading, values, detail=detail)
@@ -37,6 +38,9 @@ def overview(plans: Sequence[Plan]) -> ReportTable:
         trial = sizing.fixed_for_spike
         return _money(plan.monthly_cost(trial)) if trial else NOTHING
 
+    def autoscaled(plan: Plan, sizing: Sizing) -> str:
+        return _money(plan.monthly_cost(sizing.chosen)) if sizing.meets_slo else "misses the SLO"
+
     workloads = [say.workload_name(plan.result.curve.key) for plan in plans]
     columns = filled(
         Column("Model", [plan.result.curve.label for plan in plans], numeric=False),
@@ -47,19 +51,31 @@ def overview(plans: Sequence[Plan]) -> ReportTable:
         column("Fixed for the spike, a month", fixed_for_spike),
         column("Autoscaled replicas", lambda _, s: replica_range(s.chosen)),
         column("Mean replicas", lambda _, s: say.number(s.chosen.mean_replicas), detail=True),
-        column("Autoscaled, a month", lambda p, s: _money(p.monthly_cost(s.chosen))),
+        column("Autoscaled, a month", autoscaled),
         column(_OUTSIDE + "a day", lambda _, s: _minutes(s.chosen.minutes_outside_slo()), True),
         column(_OUTSIDE + "a spike", in_spike, detail=True),
     )
     note = (
-        "Estimated by replay. The autoscaled fleet is billed for replicas that are starting, warm "
-        "or draining."
+        f"Estimated by replay, for {_terms(plans, options)}. The autoscaled fleet is billed for "
+        "replicas that are starting, warm or draining."
     )
     spikes = (plan.sizing.fixed.worst_spike for plan in plans if plan.sizing)
     if any(spike and spike.minutes_outside_slo for spike in spikes):
         note += " A fleet that is fixed for the peak alone misses the SLO in the spike."
     simulated = any(plan.result.source.simulated for plan in plans)
     return ReportTable("Replicas and cost" + (", simulated" if simulated else ""), columns, note)
+
+
+def _terms(plans: Sequence[Plan], options: FleetOptions) -> str:
+    """Return what the figures rest on: the start-up time, and the SLO and price if all agree."""
+    slos = {str(plan.result.slo or "") for plan in plans}
+    prices = {plan.result.source.options.price_per_hour for plan in plans}
+    terms = f"replicas that start in {time_span(options.startup)}"
+    if len(prices) == 1 and (price := prices.pop()):
+        terms += f" and cost {say.money(price)} an hour"
+    if len(slos) == 1 and (slo := slos.pop()):
+        terms += f", within {slo}"
+    return terms
 
 
 def choices(plan: Plan, sizing: Sizing) -> ReportTable:
