@@ -65,3 +65,10 @@ def test_short_cells_can_be_judged_by_an_slo_that_is_given_afterwards(tmp_path, 
     assert "ttft_p95_ms" not in result.curve.at(4).figures
     assert result.shape.cap == (cap and pytest.approx(cap, abs=1))
     assert result.slo.met_in(result.curve.at(4)) is bool(cap)
+
+
+def test_the_time_left_allows_for_the_long_windows_of_a_server_that_varies(tmp_path):
+    run = VirtualRun(tmp_path, Queue(64, 1, cv=0.3)(), users="1,2,3,4,5", output_tokens=100)
+    second = next(place for place, line in enumerate(run.said) if line.startswith("[2/5]"))
+    update = next(line for line in run.said[second:] if line.startswith("Time left"))
+    assert minutes_said(update) >= 2  # three more levels and a check, of about 40 s each

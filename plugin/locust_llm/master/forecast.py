@@ -99,7 +99,7 @@ class Forecast:
             return _played_s(curve, load) + request_s * requests.turns
         if requests.uniform:
             window_s = max(timing.shortest_window_s, request_s * (2 if load.level == 1 else 1))
-            return 1.25 * request_s + window_s + _BETWEEN_CELLS_S
+            return 1.25 * request_s + max(window_s, self._usual_window_s(curve)) + _BETWEEN_CELLS_S
         warmup_s = 2 * request_s + (requests.turns - 1) * (request_s + requests.think_s)
         if timing.warmup_s is not None:
             warmup_s = max(timing.warmup_s, request_s)
@@ -113,6 +113,12 @@ class Forecast:
                 _ROUGH_REQUESTS * (request_s + requests.think_s) / load.level,
             )
         return warmup_s + window_s + request_s + _BETWEEN_CELLS_S
+
+    def _usual_window_s(self, curve: CurveSpec) -> float:
+        """Return the shortest window so far: a server that varies needs long ones at any level."""
+        results = self._runner.results.values()
+        windows = [r.figures["window_s"] for record, r in results if record.key.curve == curve.key]
+        return min(windows) if len(windows) > 1 else 0.0
 
     def _request_s(self, curve: CurveSpec, load: Load) -> float:
         """Return how long a request should take, along the line through the nearest two levels."""
