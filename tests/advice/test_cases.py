@@ -239,6 +239,13 @@ def test_a_full_cache_with_a_queue_is_saturated():
     assert result_of([*cells({1: 100, 16: 1500}), cell(32, 2400)]).shape.kind == "still_scaling"
 
 
+@pytest.mark.parametrize(("wait_ms", "kind"), [(9, "still_scaling"), (30, "knee")])
+def test_a_gauge_of_waiting_requests_ends_a_rising_curve_only_if_they_wait_long(wait_ms, kind):
+    busy = {"server_waiting_mean": 2.8, "queue_wait_mean_ms": wait_ms, "requests_per_s": 118}
+    made = [*cells({1: 1000, 4: 2500}), cell(8, 3700, **busy)]
+    assert result_of(made).shape.kind == kind
+
+
 def test_a_little_more_throughput_is_not_worth_preemptions():
     made = [*cells({1: 100, 16: 1200, 32: 1900}), cell(64, 2033, server_preemptions=170)]
     shape = result_of(made).shape

@@ -100,7 +100,9 @@ class StoppingRule:
             margin *= 2  # so few may well agree by chance
         tight_s = _seconds_for(measured, margin, TIGHT_MARGIN)
         tight_s = min(tight_s, self._patience_s(measured, so_far))
-        return max(least_s, tight_s, _seconds_for(measured, margin, widest_margin(self.rough)))
+        # Like requests that have had a long window go on, so that it need not be run again.
+        settles = self._hurried or (self.rough and so_far.seconds < self._seconds(_LONG_S))
+        return max(least_s, tight_s, _seconds_for(measured, margin, widest_margin(settles)))
 
     def _for_latencies(self, measured: Throughput, so_far: Window) -> float:
         """Return the length that fixes TTFT and TPOT, which can trade places within one E2E."""
@@ -187,7 +189,7 @@ class StoppingRule:
 
     @property
     def _hurried(self) -> bool:
-        """Like requests are soon tight, so there a rough cell waits for that as any other does."""
+        """Like requests are soon tight, so there a rough cell is as patient as any other."""
         return self.rough and not self.record.uniform
 
     def _later_half(self, window: Window) -> Window:

@@ -1,5 +1,6 @@
 """Where a curve stops rising, and whether its levels show that it does."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -80,4 +81,7 @@ def _has_no_room(cell: CellSummary) -> bool:
         return False
     waiting = cell.figures.get("server_waiting_mean", 0)
     is_full = cell.figures.get("server_kv_usage_max", 0) >= _FULL_CACHE and waiting >= 1
+    # The gauge also counts those that only wait for the next step. Timed waits tell them apart.
+    if (wait_ms := cell.figures.get("queue_wait_mean_ms")) is not None:
+        waiting = min(waiting, wait_ms / 1e3 * cell.figures.get("requests_per_s", math.inf))
     return is_full or waiting >= cell.level * (1 - 1 / BEYOND_KNEE)

@@ -58,6 +58,7 @@ def to_manifests(
         "latency": thresholds.latency,
         "histogram": thresholds.latency and VLLM.latency_series[thresholds.latency.metric],
         "inputs": cap.inputs_per_request,
+        "has_first_token": cap.has_first_token,
         "held_inputs": held_inputs(cap, result.curve.points),
         "grace_s": admission.UNROUTING_S + thresholds.admission.drain_s + _EXIT_S,
         "UNROUTING_S": admission.UNROUTING_S,
