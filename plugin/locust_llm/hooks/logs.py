@@ -4,6 +4,7 @@ import logging
 
 from locust.env import Environment
 
+from locust_llm.hooks.workers import AT_ONCE
 from locust_llm.worker.protocol import HELLO
 
 
@@ -14,7 +15,8 @@ def quieten_libraries(environment: Environment) -> None:
             return False  # it is left out, and will not fail
         if name.endswith(f"type received: {HELLO}"):
             return False  # a worker that has just come does not listen yet, and is asked again
-        return "spawn rate is very high" not in name  # they are spawned at once, and start in turn
+        # Our users are spawned at once, and start in turn.
+        return "spawn rate is very high" not in name and f" {AT_ONCE:.2f} " not in name
 
     logging.getLogger("httpx2").setLevel(logging.WARNING)
     for name in ("", "locust.runners", "locust.user.task"):

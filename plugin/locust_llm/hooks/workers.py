@@ -27,7 +27,7 @@ _CLOCK_ROUNDS = 4
 _ANSWER_S = 10.0  # past the time in which Locust marks a dead worker as missing
 _STALL_MS = 2000
 _SPARE_FILES = 64
-_AT_ONCE = 1e6  # users a second: the stagger, not Locust's ramp, spreads their starts
+AT_ONCE = 1e6  # users a second: the stagger, not Locust's ramp, spreads their starts
 
 
 @dataclass
@@ -162,7 +162,7 @@ class Workers:
     def set_users(self, users: int) -> None:
         """Have Locust run this many. Passing through zero, not stopping, keeps its UI calm."""
         if self.present():
-            self._runner.start(users + (self.suite.others_kept or 0), _AT_ONCE)
+            self._runner.start(users + (self.suite.others_kept or 0), AT_ONCE)
         if spawning := self._runner.spawning_greenlet:
             spawning.join()
 
