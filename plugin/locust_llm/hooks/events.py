@@ -158,7 +158,11 @@ class LocustHooks:
 
     def _stop_others(self) -> None:
         """Stop the suite's other users now. Locust would first wait for our report."""
-        self._final_users = dict(self._runner.target_user_classes_count)
+        runner = self._runner
+        for ramp in {self._starter, runner.spawning_greenlet} - {gevent.getcurrent()}:
+            self._end_ramp(ramp)  # it would start them again
+        counts = getattr(runner, "reported_user_classes_count", runner.user_classes_count)
+        self._final_users = dict(counts)
         self._suite.stop_others()
 
     def _on_test_stop(self, **_: Any) -> None:
