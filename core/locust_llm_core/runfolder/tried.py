@@ -13,6 +13,7 @@ class Tried(msgspec.Struct, frozen=True):
     folder: str
     failure: str = ""  # why it has no cells, or not all of them
     predicted: str = ""  # what a twin expected of it
+    stopped: bool = False  # the user stopped the run during its turn, or before
 
     def has_cells(self) -> bool:
         folder = Path(self.folder)

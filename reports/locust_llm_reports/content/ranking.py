@@ -22,6 +22,9 @@ def with_ranking(document: Document, ranked: Sequence[Ranked]) -> Document:
 
 def _decision(ranked: Sequence[Ranked], stamp: str) -> Answer:
     best, subject = ranked[0], f"The variants{stamp}"
+    if unfinished := sum(each.tried.stopped for each in ranked):
+        headline = f"No best yet: {unfinished} of {len(ranked)} did not finish."
+        return Answer(subject, headline, ["Run the same command with --resume."], leading=1)
     if not best.score:
         return Answer(subject, "None has a safe level for every workload.", [])
     alike = [each.tried.name for each in ranked[1:] if each.is_like(best)]
@@ -52,6 +55,9 @@ def _table(ranked: Sequence[Ranked], stamp: str) -> ReportTable:
     def heading(key: CurveKey) -> str:
         return f"Safe load, {say.workload_name(key)}" if len(keys) > 1 else "Safe load"
 
+    def note(each: Ranked) -> str:
+        return each.tried.failure or ("It did not finish." if each.tried.stopped else NOTHING)
+
     best = ranked[0].score
     columns = filled(
         Column("Rank", [str(n) if e.score else NOTHING for n, e in enumerate(ranked, start=1)]),
@@ -59,6 +65,6 @@ def _table(ranked: Sequence[Ranked], stamp: str) -> ReportTable:
         *(Column(heading(key), [safe_load(e, key) for e in ranked], False) for key in keys),
         Column("Of the best", [f"{e.score / best:.0%}" if e.score else NOTHING for e in ranked]),
         Column("Predicted rate", [each.tried.predicted or NOTHING for each in ranked]),
-        Column("Note", [each.tried.failure or NOTHING for each in ranked], numeric=False),
+        Column("Note", list(map(note, ranked)), numeric=False),
     )
     return ReportTable(f"Variants, ranked by the work at their safe load{stamp}", columns)

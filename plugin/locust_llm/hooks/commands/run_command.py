@@ -160,6 +160,8 @@ class _Runs:
                     exit_codes.append(self._run(each, started))
         if self._comparison and len(self._tried) > 1 and any(map(Tried.has_cells, self._tried)):
             self._terminal.say("\nThe variants side by side:")
+            for each in planned[len(self._tried) :]:
+                self._note(each, stopped=True)
             exit_codes = [self._report(self._comparison, self._tried)]
         return signals.exit_code or max(exit_codes)
 
@@ -184,15 +186,16 @@ class _Runs:
         finally:
             self._running = None
         self._say_how_it_ended(run, planned)
-        self._note(planned, run.error)
+        stopped = bool(run.recorder and run.recorder.info.state == "interrupted")
+        self._note(planned, run.error, stopped=stopped)
         return run.exit_code
 
-    def _note(self, planned: _Planned, failure: str = "") -> None:
+    def _note(self, planned: _Planned, failure: str = "", *, stopped: bool = False) -> None:
         if variant := planned.variant:
             first, *log = failure.split("\n")
             folder, cause = str(planned.options.out), "".join([first, *log[-1:]])
             self._tried.append(
-                Tried(variant.name, variant.command, folder, cause, planned.predicted)
+                Tried(variant.name, variant.command, folder, cause, planned.predicted, stopped)
             )
 
     def _say_how_it_ended(self, run: Run, planned: _Planned) -> None:
