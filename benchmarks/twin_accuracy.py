@@ -22,7 +22,7 @@ from locust_llm_reports.twin.observations import observe
 FIGURES = ("total_tokens_per_s", "tpot_mean_ms", "ttft_mean_ms", "ttft_p95_ms")
 
 
-def predicted(fitted, others):
+def predicted(fitted, others, despite_misfit=False):
     began = time.process_time()
     twin = fit_to(fitted)
     fit_s = time.process_time() - began
@@ -30,7 +30,7 @@ def predicted(fitted, others):
     pairs, notes = predict_as_run(twin, observe(others)[0], {})
     for note in notes:
         print(f"  {note}")
-    return [] if twin.misfit else pairs
+    return [] if twin.misfit and not despite_misfit else pairs
 
 
 def each_workload_left_out(path):
@@ -64,12 +64,13 @@ def main():
     parser.add_argument("tables", nargs="*", type=Path)
     parser.add_argument("--fitted", action="append", default=[], type=Path)
     parser.add_argument("--against", action="append", default=[], nargs="+", type=Path)
+    parser.add_argument("--despite-misfit", action="store_true", help="judge a refused twin too")
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
     results = {path.stem: each_workload_left_out(path) for path in arguments.tables}
     for fitted, others in zip(arguments.fitted, arguments.against, strict=True):
         sides = (load_measurements(paths, ReportOptions()) for paths in ([fitted], others))
-        results[fitted.name] = predicted(*sides)
+        results[fitted.name] = predicted(*sides, arguments.despite_misfit)
     for name, pairs in results.items():
         print_errors(name, pairs)
     if arguments.plot:

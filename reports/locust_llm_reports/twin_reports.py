@@ -7,8 +7,6 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from msgspec import structs
-
 from locust_llm_core.errors import InputError
 from locust_llm_core.model.twin import CHECK_PROFILE, TWIN_FILE, MisfitError, Twin, encoded
 from locust_llm_core.runfolder.records import RUN_FILE
@@ -75,14 +73,11 @@ def write_calibration(folder: Path) -> Report:
     if twin.misfit:
         raise MisfitError(twin.misfit)
     kept_out = replace(source, cells=[c for c in source.cells if c.profile == CHECK_PROFILE])
-    if not (observations := observe([kept_out])[0]):
+    if not observe([kept_out])[0]:
         raise InputError(
             f"The twin is in {folder}, but unchecked: the cell that is kept out of its fit cannot "
             "be trusted. See that cell's warnings, and use `locust-llm predict --against`."
         )
-    if misfit := against.misfit_in(against.predict_as_run(twin, observations, {})[0]):
-        (folder / TWIN_FILE).write_text(encoded(structs.replace(twin, misfit=misfit)), "utf-8")
-        raise MisfitError(misfit)
     said = "The check is one mixed open-loop cell, which was kept out of the fit."
     return write_against(twin, [kept_out], {}, folder, said)
 

@@ -1,6 +1,7 @@
 """Fits to modelled servers whose make-up is known. This tests the code, not its accuracy."""
 
 import functools
+import itertools
 import random
 from types import SimpleNamespace
 
@@ -16,13 +17,16 @@ from locust_llm_core.model.intake import Intake
 from locust_llm_core.model.scheduler import Limits
 from locust_llm_core.model.server import Job
 from locust_llm_core.model.twin import CHECK_PROFILE, read_twin
-from locust_llm_core.runfolder.keys import Users
+from locust_llm_core.runfolder.keys import Rate, Users
 from locust_llm_core.workload.files.loading import load_workload
 from locust_llm_core.workload.profile import Profile
+from locust_llm_core.workload.timing.arrivals import arrivals
+from locust_llm_reports.twin import playback
+from locust_llm_reports.twin.against import Pair, misfit_in
 from locust_llm_reports.twin.fit.api_server import held_by_api_server
 from locust_llm_reports.twin.fit.equations import _shares
 from locust_llm_reports.twin.fit.least_squares import nonnegative
-from locust_llm_reports.twin.playback import Demand, play
+from locust_llm_reports.twin.playback import Demand, Drawn, play
 from locust_llm_reports.twin_reports import write_calibration
 
 FIGURES = ("total_tokens_per_s", "ttft_mean_ms", "tpot_mean_ms")
@@ -107,6 +111,37 @@ def test_calibration_is_short_and_checked_on_a_cell_that_was_kept_out(tmp_path, 
     for name in FIGURES:
         predicted, measured = (float(pairs[name][side]) for side in ("predicted", "measured"))
         assert predicted == pytest.approx(measured, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("figure", "measured_ms", "fits"),
+    [("ttft_mean_ms", 250, True), ("ttft_mean_ms", 1000, False), ("e2e_mean_ms", 200, False)],
+)
+def test_a_check_that_waits_far_longer_than_predicted_is_a_misfit(figure, measured_ms, fits):
+    """As on a server that ends one batch before it begins the next, whose TPOT is easy."""
+    cell = SimpleNamespace(figures={figure: measured_ms})
+    said = misfit_in([Pair(cell, figure, 100, 80, 120, outside=False)])
+    assert not said if fits else f"of 100.0 ms where {measured_ms:,}.0 ms was measured" in said
+
+
+def test_a_rate_far_past_capacity_is_played_without_drawing_every_arrival(monkeypatch):
+    drawn = itertools.count()
+
+    def counted(*arguments, **named):
+        return (arrival for arrival, _ in zip(arrivals(*arguments, **named), drawn, strict=False))
+
+    monkeypatch.setattr(playback, "arrivals", counted)
+    workload = load_workload(Profile(name="own", input_tokens=20, output_tokens=50))
+    played = play(server(seats=4), Demand(workload, Rate(5000), max_in_flight=100), 100)
+    assert played.overloaded and played.figures["requests_per_s"] == pytest.approx(4, rel=0.05)
+    assert played.figures["mean_in_flight"] > 95 and next(drawn) < 5000
+
+
+def test_conversations_that_are_drawn_once_play_as_if_drawn_anew():
+    workload, drawn = load_workload("chat"), Drawn()
+    for users in (2, 5, 3):
+        anew, again = (Demand(workload, Users(users), drawn=each) for each in (None, drawn))
+        assert play(server(), anew, 10).figures == play(server(), again, 10).figures
 
 
 def test_a_wait_before_the_engine_is_told_from_a_far_client_and_from_a_queue():

@@ -152,3 +152,10 @@ def test_padding_needs_the_twin_of_a_tpu(command):
     Path("own.yaml").write_text("name: own\ninput_tokens: 600\noutput_tokens: 2\n")
     code, said = command("padding", "--twin", "tpu.json", "--profile", "own.yaml", "--users", 1)
     assert code == 0 and re.search("Recommended: VLLM_TPU_BUCKET_PADDING_GAP=(64|128)", said)
+
+
+def test_a_replay_s_own_noise_does_not_hide_the_knee(ask):
+    lengths = "{distribution: lognormal, median: 10, p95: 300, max: 900}"
+    profile = f"name: own\ninput_tokens: 20\noutput_tokens: {lengths}\n"
+    _, said = ask("predict", "--users", "1,4,8", profile=profile)
+    assert "Stops scaling" in said and "--duration" not in said

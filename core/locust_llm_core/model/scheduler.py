@@ -57,28 +57,7 @@ class Scheduler:
     def step(self) -> Step:
         """Choose the next batch, and leave every request as it is once that batch has run."""
         step, limits = Step(), self.limits
-        budget, block, decodes = limits.max_num_batched_tokens, limits.block_tokens, step.decodes
-        tokens = plain = 0
-        for job in self.running:  # preemption shortens the list from its end
-            if tokens == budget:
-                break
-            if (held := job.held) != job.computed:
-                step.tokens = tokens
-                self._advance(job, step)
-                tokens = step.tokens
-                continue
-            # A plain decode. This runs for most generated tokens, so it makes no call.
-            if not held % block and not self._grow(job, step):
-                break
-            job.held = job.computed = held = held + 1
-            job.generated += 1
-            decodes.append(held)
-            tokens += 1
-            plain += 1
-            if job.generated == job.max_tokens:
-                step.finished.append(job)
-        step.tokens = tokens
-        step.generated += plain
+        self._advance_running(step)
         while (
             self.waiting
             and not step.preemptions
@@ -91,6 +70,35 @@ class Scheduler:
         for job in step.finished:
             self._release(job)
         return step
+
+    def _advance_running(self, step: Step) -> None:
+        budget, block = self.limits.max_num_batched_tokens, self.limits.block_tokens
+        decodes: list[int] = []  # the plain ones since `step` was last brought up to date
+
+        def count_decodes() -> None:
+            step.decodes += decodes
+            step.tokens += len(decodes)
+            step.generated += len(decodes)
+            decodes.clear()
+
+        may_run_out = len(self.running) > budget
+        for job in self.running:  # preemption shortens the list from its end
+            if may_run_out and step.tokens + len(decodes) == budget:
+                break
+            if (held := job.held) != job.computed:
+                count_decodes()
+                self._advance(job, step)
+                may_run_out = True
+                continue
+            # A plain decode. This runs for most generated tokens, so it does the least it can.
+            if not held % block and not self._grow(job, step):
+                break
+            job.held = job.computed = held = held + 1
+            job.generated = generated = job.generated + 1
+            decodes.append(held)
+            if generated == job.max_tokens:
+                step.finished.append(job)
+        count_decodes()
 
     def repeats_of(self, step: Step) -> int:
         """Return how many further steps would decode the same requests, if none arrived."""

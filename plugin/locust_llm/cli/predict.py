@@ -1,6 +1,7 @@
 """`locust-llm predict`: a run's report from a twin of the server, with no load sent."""
 
 import argparse
+import gc
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -69,6 +70,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
+    # Replays keep what they make, and searching it for garbage would take a sixth of the time.
+    gc.set_threshold(1_000_000)
     import msgspec
 
     from locust_llm_reports import twin_reports

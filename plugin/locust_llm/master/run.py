@@ -257,7 +257,7 @@ def _opening(recorder: Recorder) -> str:
     server = recorder.info.server
     where = server.host
     if server.time_scale != 1:
-        where += f" (simulated, with time running {server.time_scale:g} times faster)"
+        where += f" (simulated, at {server.time_scale:g} times real speed)"
     elif server.simulated:
         where += " (simulated)"
     model = server.model if server.model.isprintable() else ascii(server.model)

@@ -201,6 +201,9 @@ def _cautions(
 ) -> Iterator[str]:
     simulated: dict[float, list[str]] = {}
     for source in filter(lambda source: source.simulated, sources):
+        if any(cell.predicted for cell in source.cells):
+            yield f"Simulated: {say.listed(source.labels)} models a simulator, not real hardware."
+            continue
         speed = source.info.server.time_scale if source.info else 1.0
         simulated.setdefault(speed, []).extend(source.labels)
     for speed, labels in simulated.items():

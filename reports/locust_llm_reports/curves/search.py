@@ -25,13 +25,19 @@ _UNDER_CAPACITY = 0.88  # nearer to capacity, it takes long to show that a serve
 _CROWDED = 1.3  # requests that take this much longer than at the lowest rate
 
 
-def next_level(cells: Sequence[CellSummary], slo: Slo | None, cells_left: int) -> float | None:
-    """Return the users or the rate to try after these cells of one curve, or None when done."""
+def next_level(
+    cells: Sequence[CellSummary], slo: Slo | None, cells_left: int, *, seeks_peak: bool = True
+) -> float | None:
+    """Return the users or the rate to try after these cells of one curve, or None when done.
+
+    Without `seeks_peak`, it goes no higher once the curve has bent.
+    """
     curve = group_curves(cells)[0]
     if cells_left <= 0 or not any(map(curve.throughput, curve.points)):
         return None
     by_users, top = curve.key.axis == "users", curve.points[-1].level
-    level = _choose_users(curve, slo, cells_left) if by_users else _choose_rate(curve, slo)
+    seeks_peak = seeks_peak and cells_left >= _CELLS_TO_NARROW
+    level = _choose_users(curve, slo, seeks_peak) if by_users else _choose_rate(curve, slo)
     # The generator could not hold an invalid level, and would not hold a higher one.
     invalid = (cell.level for cell in cells if cell.verdict == "invalid")
     ceiling = min((each for each in invalid if each > top), default=math.inf)
@@ -40,7 +46,7 @@ def next_level(cells: Sequence[CellSummary], slo: Slo | None, cells_left: int) -
     return None if any(cell.level == level for cell in cells) else level
 
 
-def _choose_users(curve: Curve, slo: Slo | None, cells_left: int) -> float | None:
+def _choose_users(curve: Curve, slo: Slo | None, seeks_peak: bool) -> float | None:
     points, bend = curve.points, find_bend(curve)
     blocked = [cell for cell in points if is_unsafe(cell, slo)]
     flat = bend.kind not in ("still_scaling", "one_level")
@@ -52,7 +58,7 @@ def _choose_users(curve: Curve, slo: Slo | None, cells_left: int) -> float | Non
         return _users_between(below[-1], blocked[0].level, guess)
     if bend.cell is points[0]:
         return None if flat else _stride(curve)
-    if not blocked and cells_left >= _CELLS_TO_NARROW and _gains_at_top(curve, bend):
+    if not blocked and seeks_peak and _gains_at_top(curve, bend):
         return min(MOST_USERS, int(points[-1].level * 3))
     if not flat:
         return _stride(curve)

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from locust_llm_core.runfolder.server_samples import COLUMNS, COUNTERS
+from locust_llm_reports.cells.rows import Flags, Floats, known
 from locust_llm_reports.cells.window import Window
 
 
@@ -32,14 +34,17 @@ class ServerWindow:
 
     def rise(self, counter: str) -> float | None:
         """Summed over the replicas, leaving out the moments at which one restarted."""
-        steps = self._steps
-        known = steps.loc[~(steps < 0).any(axis=1), counter].dropna()
-        return float(known.sum()) if len(known) else None
+        steps = known(self._steps[~self._restarts, list(COUNTERS).index(counter)])
+        return float(steps.sum()) if len(steps) else None
 
     @property
     def resets(self) -> int:
-        return int((self._steps < 0).any(axis=1).sum())
+        return int(self._restarts.sum())
 
     @cached_property
-    def _steps(self) -> pd.DataFrame:
-        return self.samples.groupby("replica")[list(COUNTERS)].diff()
+    def _restarts(self) -> Flags:
+        return np.asarray((self._steps < 0).any(axis=1))
+
+    @cached_property
+    def _steps(self) -> Floats:
+        return self.samples.groupby("replica")[list(COUNTERS)].diff().to_numpy(float)

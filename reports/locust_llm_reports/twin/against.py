@@ -16,7 +16,8 @@ from locust_llm_reports.twin.trial import TooLongError, Trial
 AGAINST_FILE = "against.csv"
 _FIGURES = (*THROUGHPUTS, *(f"{metric}_{name}_ms" for metric in METRICS for name in STATISTICS))
 _LEAST_REQUESTS = 200
-_FAR_OUT = 1.25  # times an end of the range
+# Times an end of the range. In one cell, chance moves TTFT far more than TPOT.
+_FAR_OUT = {"tpot_mean_ms": 1.25, "e2e_mean_ms": 1.5, "ttft_mean_ms": 3.0}
 
 
 @dataclass(frozen=True)
@@ -77,13 +78,14 @@ def predict_as_run(
 
 
 def misfit_in(check: Sequence[Pair]) -> str:
-    """Return why a twin must not be used, if one cell shows it. Of one cell, only TPOT can."""
+    """Return why a twin must not be used, if one cell shows it."""
     for pair in check:
-        is_near = pair.low / _FAR_OUT <= pair.measured <= pair.high * _FAR_OUT
-        if pair.figure == "tpot_mean_ms" and not is_near:
+        factor = _FAR_OUT.get(pair.figure)
+        if factor and not pair.low / factor <= pair.measured <= pair.high * factor:
             return misfit_message(
-                f"on the cell that was kept out of the fit, it predicted a TPOT of "
-                f"{pair.predicted:.1f} ms where {pair.measured:.1f} ms was measured"
+                "on the cell that was kept out of the fit, it predicted a mean "
+                f"{pair.figure.partition('_')[0].upper()} of {pair.predicted:,.1f} ms where "
+                f"{pair.measured:,.1f} ms was measured"
             )
     return ""
 

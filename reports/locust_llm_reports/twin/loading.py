@@ -12,6 +12,7 @@ from locust_llm_core.runfolder.records import RUN_FILE
 from locust_llm_reports.options import ReportOptions
 from locust_llm_reports.sources.loading import load_sources
 from locust_llm_reports.sources.source import Source
+from locust_llm_reports.twin.against import misfit_in, predict_as_run
 from locust_llm_reports.twin.fit.fitting import fit_twin
 from locust_llm_reports.twin.observations import observe
 
@@ -64,7 +65,10 @@ def fit_to(sources: Sequence[Source]) -> Twin:
         )
     observations, notes = observe(sources)
     fitted = [each for each in observations if each.cell.profile != CHECK_PROFILE]
+    checks = [each for each in observations if each.cell.profile == CHECK_PROFILE]
+    twin = fit_twin(sources, fitted, notes)
     return replace(
-        fit_twin(sources, fitted, notes),
+        twin,
+        misfit=twin.misfit or misfit_in(predict_as_run(twin, checks, {})[0]),
         label=models[0] if len(sources) > 1 else sources[0].labels[0],
     )

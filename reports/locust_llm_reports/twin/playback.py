@@ -3,9 +3,10 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ _ROUNDS = 2  # of conversations for each one in progress, in the warm-up
 _ENOUGH_REQUESTS = 1500  # in a window, if they differ and so come in no waves
 _MOST_WARM_UPS = 6
 _STILL_FILLING = 1.04
+_PAUSE_SHARE = 0.005  # of the longest wait, and so about the share of the queue that it lets go
 
 
 class Sent(NamedTuple):
@@ -44,6 +46,26 @@ class Sent(NamedTuple):
     part: str
     input_tokens: int
     output_tokens: int
+
+
+class Drawn:
+    """A workload's conversations, drawn once for all the replays of a curve."""
+
+    def __init__(self) -> None:
+        self._conversations: list[Conversation] = []
+        self._draw: Draw | None = None
+
+    def from_the_start(self, draw: Draw) -> Draw:
+        """`draw` is used only by the first caller, and goes on for the later ones."""
+        first_draw = self._draw = self._draw or draw
+        numbers, drawn = itertools.count(), self._conversations
+
+        def draw_again(_: Arrival | None) -> Conversation:
+            if (number := next(numbers)) == len(drawn):
+                drawn.append(first_draw(None))
+            return drawn[number]
+
+        return draw_again
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +81,17 @@ class Demand:
     sent: Sequence[Sent] = ()  # in place of drawn arrivals
     window: Window | None = None  # in seconds from the start; None waits for a steady state
     uniform: bool = False  # as in a cell's record: its users start in the steady state
+    drawn: Drawn | None = None  # shared only by demands of one workload, seed and cell
 
     @cached_property
     def key(self) -> CellKey:
         workload = self.workload
         return cell_key(workload.name, self.load, workload.input_tokens, workload.output_tokens)
+
+    @cached_property
+    def turns(self) -> int:
+        """The requests of a usual conversation, in the part that has the most."""
+        return math.ceil(max(part.mean_requests for part in self.workload.parts))
 
     @cached_property
     def longest(self) -> int:
@@ -97,7 +125,7 @@ class Playback:
     @cached_property
     def rows(self) -> Rows:
         def column(name: str) -> NDArray[Any]:
-            values = [getattr(row, name) for row in self.measurements]
+            values = list(map(attrgetter(name), self.measurements))
             return np.array(values, np.float64 if None in values else None)
 
         return Rows(column, len(self.played))
@@ -146,7 +174,17 @@ def _start(replay: Replay, demand: Demand) -> None:
     else:
         coming = arrivals(demand.workload, load.level, seed=demand.seed, worker=0, workers=1)
         limit = demand.max_in_flight if load.axis == "rate" else math.inf
+        coming = _paused_when_full(coming, replay, limit)
         replay.start_arrivals(itertools.islice(coming, demand.requests), limit)
+
+
+def _paused_when_full(coming: Iterable[Arrival], replay: Replay, most: float) -> Iterator[Arrival]:
+    """Yield the arrivals, less most of those that would be turned away: they may be millions."""
+    paused_s = 0.0
+    for arrival in coming:
+        if replay.overloaded and len(replay.open) >= most:
+            paused_s += _PAUSE_SHARE * (replay.now - next(iter(replay.open)).arrived_at)
+        yield replace(arrival, at_s=arrival.at_s + paused_s) if paused_s else arrival
 
 
 def _play_window(
@@ -183,8 +221,7 @@ def _play_window(
 def _is_warm(replay: Replay, demand: Demand) -> bool:
     if replay.ramped_at is None or replay.now < replay.ramped_at or not replay.ended:
         return False
-    parts = demand.workload.parts
-    turns = math.ceil(max(part.mean_requests for part in parts))
+    parts, turns = demand.workload.parts, demand.turns
     if replay.now < turns * max(part.think_range_s[1] for part in parts):
         return False
     served = sum(job.first_token_at is not None for job in replay.open)
@@ -202,7 +239,9 @@ def _draw_of(demand: Demand) -> Draw:
     workload, seed, cell = demand.workload, demand.seed, demand.cell
     overheads = {part.name: len((part.system_prompt or "").split()) for part in workload.parts}
     if not demand.sent:
-        return Conversations(workload, overheads, seed=seed, cell=cell).draw
+        draw = Conversations(workload, overheads, seed=seed, cell=cell).draw
+        has_no_arrivals = isinstance(demand.load, Users) and not demand.uniform
+        return demand.drawn.from_the_start(draw) if demand.drawn and has_no_arrivals else draw
     by_part = {
         part.name: Conversations(replace(workload, parts=[part]), overheads, seed=seed, cell=cell)
         for part in workload.parts

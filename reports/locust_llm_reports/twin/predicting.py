@@ -1,7 +1,7 @@
 """Asks a twin for whole curves, which come back as the cells of an ordinary source."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -20,13 +20,14 @@ from locust_llm_reports.diagnosis.causes import explain_curves
 from locust_llm_reports.options import AdviceOptions
 from locust_llm_reports.sources.source import Source
 from locust_llm_reports.twin.observations import check_text_only
-from locust_llm_reports.twin.playback import Demand, play
+from locust_llm_reports.twin.playback import Demand, Drawn, play
 from locust_llm_reports.twin.summarizing import summarize
 from locust_llm_reports.twin.trial import TooLongError, Trial
 
 _MOST_RATE = 10_000
 _LEAST_REQUESTS = {"users": 200, "rate": 600}
 _LEVELS_FOR_AN_END = 2
+_MANY_USERS = 128  # a replay's cost goes by its users, so from here a search only doubles them
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,9 @@ class Asked:
     levels_to_choose: int = 10  # the most that a search may add to `loads`
     profile: str = "PROFILE"  # as --profile names it
 
-    def demand(self, load: Load, seed: int) -> Demand:
+    def demand(self, load: Load, seed: int, drawn: Drawn | None = None) -> Demand:
         uniform = isinstance(load, Users) and is_uniform(self.workload)
-        return Demand(self.workload, load, seed, uniform=uniform)
+        return Demand(self.workload, load, seed, uniform=uniform, drawn=drawn)
 
     def slo(self, options: AdviceOptions) -> Slo | None:
         own = self.workload.slo
@@ -95,8 +96,9 @@ def _add_curve(prediction: Prediction, asked: Asked, seed: int) -> None:
     slo, least_requests = asked.slo(options), _LEAST_REQUESTS[asked.axis]
     trials: dict[float, Trial] = {}
     cells: list[CellSummary] = []
-    for load in _loads(asked, cells, slo, lambda: _first_level(twin, asked, seed)):
-        trials[load.level] = trial = Trial(twin, asked.demand(load, seed), least_requests)
+    drawn = Drawn()
+    for load in _loads(asked, cells, slo, trials, lambda: _first_level(twin, asked, seed)):
+        trials[load.level] = trial = Trial(twin, asked.demand(load, seed, drawn), least_requests)
         cells.append(summarize(trial.playback, twin, options))
     explain_curves(cells)
 
@@ -109,10 +111,12 @@ def _add_curve(prediction: Prediction, asked: Asked, seed: int) -> None:
         further = replace(
             asked, loads=(), levels_to_choose=min(_LEVELS_FOR_AN_END, asked.levels_to_choose)
         )
-        for load in _loads(further, own, slo, lambda: 1.0):
+        for load in _loads(further, own, slo, trials, lambda: 1.0):
             nearest = min(trials, key=lambda level: abs(level - load.level))
             end_twin, slowdown = trials[nearest].end_twins[side]
-            playback = play(end_twin.server(slowdown), asked.demand(load, seed), least_requests)
+            playback = play(
+                end_twin.server(slowdown), asked.demand(load, seed, drawn), least_requests
+            )
             own.append(summarize(playback, end_twin, options, slowdown))
         source.cells += own
         ends.append(own)
@@ -129,16 +133,25 @@ def _add_curve(prediction: Prediction, asked: Asked, seed: int) -> None:
 
 
 def _loads(
-    asked: Asked, cells: list[CellSummary], slo: Slo | None, first_level: Callable[[], float]
+    asked: Asked,
+    cells: list[CellSummary],
+    slo: Slo | None,
+    trials: Mapping[float, Trial],
+    first_level: Callable[[], float],
 ) -> Iterator[Load]:
     """Yield the levels asked for, then those that a search chooses from `cells` as they grow."""
     yield from asked.loads
     left = asked.levels_to_choose
     if not cells:
         yield load_on(asked.axis, first_level())
-    while left > 0 and (level := next_level(cells, slo, left)):
+    # Outside what was measured, a slightly higher peak would be a guess, and a slow one to play.
+    while level := next_level(cells, slo, left, seeks_peak=not trials[max(trials)].outside):
+        most = 2 * max(_MANY_USERS, *(cell.level for cell in cells))
+        if asked.axis == "users" and level > most:
+            level = most  # and this shorter stride is not counted
+        else:
+            left -= 1
         yield load_on(asked.axis, level)
-        left -= 1
 
 
 def _first_level(twin: Twin, asked: Asked, seed: int) -> float:

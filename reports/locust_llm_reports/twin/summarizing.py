@@ -60,6 +60,8 @@ def summarize_window(playback: Playback, twin: Twin, options: AdviceOptions) -> 
     cell = CellSummarizer(run, replace(options, hardware=None)).summarize(record)
     cell.warnings = [warning for warning in cell.warnings if warning.code in _OF_THE_SERVER]
     cell.trends = []  # a model cannot drift
+    # The doubt is in the ranges. A short replay's error bars would hide a knee, with no remedy.
+    cell.intervals |= {n: (cell.figures[n],) * 2 for n in cell.intervals if n.endswith("_per_s")}
     for each in (cell, *cell.parts):
         each.predicted, each.warnings = True, cell.warnings
         for name in [name for name in each.figures if name.startswith("wait_")]:

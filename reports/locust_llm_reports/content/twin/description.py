@@ -8,6 +8,7 @@ from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Column, Notes, ReportTable, Section
 
 _PROMPT_TOKENS = 2048
+_TELLING_DELAY = 0.1  # of a prompt's prefill
 _ORIGINS = {
     "stated": "as stated",
     "fitted": "fitted",
@@ -34,6 +35,9 @@ def _made_of(twin: Twin) -> Iterator[str]:
     tokens = min(_PROMPT_TOKENS, measured.step_tokens, settings.max_num_batched_tokens)
     prefill_s = times.step_seconds(Step(tokens, chunks=[(0, tokens)], generated=1))
     yield f"Prefill runs at {say.number(tokens / prefill_s)} tokens/s, in steps of {tokens:,}."
+    delay_ms = twin.terms.request_ms + tokens * twin.terms.prompt_token_ms
+    if delay_ms > _TELLING_DELAY * prefill_s * 1e3:
+        yield f"A prompt of that length also takes {say.duration(delay_ms)} before its first step."
 
     def origin(name: str) -> str:
         return _ORIGINS[twin.origins.get(name, "assumed")]

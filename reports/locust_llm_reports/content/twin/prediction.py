@@ -25,9 +25,10 @@ _ADVICE: dict[str, tuple[str, Callable[[CurveResult], float | None]]] = {
 def with_twin(
     document: Document, prediction: Prediction, results: Sequence[CurveResult]
 ) -> Document:
-    ranges = Section("Ranges", [_advice_table(prediction, results)], in_terminal=True)
+    advice = _advice_table(prediction, results)
+    ranges = [Section("Ranges", [advice], in_terminal=True)] if advice.columns[1:] else []
     levels = Section("Ranges at each level", list(map(_levels_table, results)))
-    sections = [twin_section(prediction.twin), ranges, levels, *document.sections]
+    sections = [twin_section(prediction.twin), *ranges, levels, *document.sections]
     return replace(document, sections=sections)
 
 
