@@ -151,10 +151,13 @@ class LocustHooks:
             limit_s = run.spec.run_time_s
             if limit_s and clock.now() - self._started_at > limit_s - 1:
                 run.let_the_window_fill()
-            if self._suite.others and run.stage != "over":
-                self._stop_others()
-            run.stop()
-            gevent.sleep(0)  # lets the exit code be set
+            self._stop(run)
+
+    def _stop(self, run: Run) -> None:
+        if self._suite.others and run.stage != "over":
+            self._stop_others()
+        run.stop()
+        gevent.sleep(0)  # lets the exit code be set
 
     def _stop_others(self) -> None:
         """Stop the suite's other users now. Locust would first wait for our report."""
@@ -162,7 +165,7 @@ class LocustHooks:
         for ramp in {self._starter, runner.spawning_greenlet} - {gevent.getcurrent()}:
             self._end_ramp(ramp)  # it would start them again
         counts = getattr(runner, "reported_user_classes_count", runner.user_classes_count)
-        self._final_users = dict(counts)
+        self._final_users = self._final_users or dict(counts)
         self._suite.stop_others()
 
     def _on_test_stop(self, **_: Any) -> None:
@@ -174,8 +177,7 @@ class LocustHooks:
         if self.run:
             if self.run.stage in ("preflight", "load"):
                 self._signals.exit_code = self._signals.exit_code or 128 + signal.SIGTERM
-            self.run.stop()
-            gevent.sleep(0)
+            self._stop(self.run)
 
 
 def _dashboard_at(address: str) -> Dashboard | None:
