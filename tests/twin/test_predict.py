@@ -134,6 +134,7 @@ def test_tuning_lifts_the_limit_that_binds(ask, monkeypatch):
     assert 1.2 * float(present["rate"]) < float(best["rate"]) < 10
     assert float(best["rate_low"]) < float(best["rate"]) < float(best["rate_high"])
     assert re.search(r"Serve with: vllm serve example/small --max-num-seqs 16 ", said)
+    assert "Keep the other flags that you serve with now" in said
 
 
 def test_the_simulator_serves_a_twin_at_its_pace():

@@ -119,7 +119,9 @@ def _search(sources: Sequence[Path], given: Mapping[str, str]) -> _Search:
         base = {n: value for n in known if (value := getattr(twin.settings, n))} | base
     commands = {id(each): _changed(present, twin, base, each.changes) for each in ranked}
     command = commands[id(choice_among(ranked))].command
-    document = tuning_document(twin, asked.workload, slo, ranked, command)
+    document = tuning_document(
+        twin, asked.workload, slo, ranked, command, is_whole="launch" in given
+    )
     own_folder = folder / _PREDICTED_FOLDER if "launch" in given else folder
     report = write_tuning(fitted, ranked, document, own_folder)
     print_report(report)

@@ -7,6 +7,7 @@ from statistics import geometric_mean
 
 from locust_llm_core.runfolder.tried import Tried
 from locust_llm_reports.advice.results import CurveResult
+from locust_llm_reports.curves.safety import obstacle
 
 _ALIKE = 1.03
 
@@ -18,6 +19,16 @@ class Ranked:
     # The geometric mean, over the curves, of the throughput at the safe load. 0 if one has none.
     score: float
     score_high: float
+
+    @property
+    def unjudged(self) -> bool:
+        """It has no safe level, but one of its cells had too few requests to check the SLO."""
+        return any(
+            obstacle(cell, result.slo) == "slo_unmeasured"
+            for result in self.results
+            if not result.planned
+            for cell in result.curve.points
+        )
 
     def is_like(self, best: "Ranked") -> bool:
         """Tell whether the measurements leave it as good as the best."""

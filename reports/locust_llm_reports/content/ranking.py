@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from locust_llm_core.flags import flag
 from locust_llm_core.runfolder.keys import CurveKey
 from locust_llm_reports.advice.ranking import Ranked
 from locust_llm_reports.content import wording as say
@@ -25,6 +26,11 @@ def _decision(ranked: Sequence[Ranked], stamp: str) -> Answer:
     if unfinished := sum(each.tried.stopped for each in ranked):
         headline = f"No best yet: {unfinished} of {len(ranked)} did not finish."
         return Answer(subject, headline, ["Run the same command with --resume."], leading=1)
+    if unjudged := [each.tried.name for each in ranked if each.unjudged]:
+        headline = f"No best yet: the SLO could not be checked for {say.listed(unjudged)}."
+        return Answer(
+            subject, headline, [f"Run again with a longer {flag('duration')}."], leading=1
+        )
     if not best.score:
         return Answer(subject, "None has a safe level for every workload.", [])
     alike = [each.tried.name for each in ranked[1:] if each.is_like(best)]

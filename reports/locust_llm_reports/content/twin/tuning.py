@@ -26,12 +26,22 @@ def rate_text(candidate: Candidate) -> str:
 
 
 def tuning_document(
-    twin: Twin, workload: Workload, slo: Slo, ranked: Sequence[Candidate], command: str
+    twin: Twin,
+    workload: Workload,
+    slo: Slo,
+    ranked: Sequence[Candidate],
+    command: str,
+    *,
+    is_whole: bool,
 ) -> Document:
-    """`command` serves with the setting that `choice_among` gives."""
+    """`command` serves with the setting that `choice_among` gives, but may not be whole."""
     present, best = next(each for each in ranked if not each.changes), choice_among(ranked)
     unit = "conversations/s" if any(part.has_turns for part in workload.parts) else "requests/s"
     sentences = [f"Serve with: {command}"]
+    if not is_whole:
+        sentences.append(
+            "Keep the other flags that you serve with now: the prediction assumes them."
+        )
     if not best.rate:
         headline = f"No setting meets {slo}, even on an idle server."
         sentences = ["Loosen the SLO, shorten the requests, or use faster hardware."]
