@@ -156,7 +156,7 @@ def test_padding_needs_the_twin_of_a_tpu(command):
 
 
 def test_a_replay_s_own_noise_does_not_hide_the_knee(ask):
-    lengths = "{distribution: lognormal, median: 10, p95: 300, max: 900}"
-    profile = f"name: own\ninput_tokens: 20\noutput_tokens: {lengths}\n"
+    lengths = "{distribution: histogram, bins: {2: 19, 900: 1}}"
+    profile = f"name: own\ninput_tokens: 20\noutput_tokens: {lengths}\nturns: 3\n"
     _, said = ask("predict", "--users", "1,4,8", profile=profile)
     assert "Stops scaling" in said and "--duration" not in said
