@@ -1,8 +1,21 @@
+import gc
+
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Replays make many small objects, and each collection would walk all that has been imported.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_modifyitems(items):
+    # The longest test goes first, so that no process is left to run it alone at the end.
+    items.sort(key=lambda item: item.path.name != "test_known_servers.py")
 
 
 def pytest_make_parametrize_id(val, argname):

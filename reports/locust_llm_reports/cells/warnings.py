@@ -30,7 +30,8 @@ FIXES = {
     "cache_hits": "Use more prompts, or ask for the hits with shared_prefix.",
     "buffering": "Turn off response buffering in any proxy. With no proxy, the server is short of "
     "CPU, and sends its tokens in bunches.",
-    "failures": "See the failures by cause and the server's log; stay below this load.",
+    "failures": "See the failures by cause and the server's log. If a lower load has none, stay "
+    "below this one.",
     "broken_replies": "Some servers cannot parse what a model writes past its natural end. If "
     "this happens at a low load too, set `ignore_eos: false` in the profile.",
     "overloaded": "Lower {rate} or add replicas; if the server is meant to hold more, raise "

@@ -89,7 +89,9 @@ def listed(items: Iterable[str]) -> str:
 
 
 def load(level: float, unit: str) -> str:
-    return counted(level, "user") if unit == "users" else f"{exact(level)} {unit}"
+    if unit == "users":
+        return counted(level, "user")
+    return f"1 {unit.replace('s/s', '/s')}" if level == 1 else f"{exact(level)} {unit}"
 
 
 def load_of(cell: CellSummary) -> str:
