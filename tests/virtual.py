@@ -7,12 +7,12 @@ from collections import Counter
 from locust_llm.analysis.answers import Answers
 from locust_llm.analysis.questions import Failure
 from locust_llm.client.target import Target
+from locust_llm.master.cell.runner import CellRunner
+from locust_llm.master.levels.sweep import Sweep
 from locust_llm.master.options import RunCommandOptions
 from locust_llm.master.plan import UserClass, plan_curves
 from locust_llm.master.recorder import Recorder
 from locust_llm.master.resume import carry_on, resumed_curves, resumed_options
-from locust_llm.master.runner import CellRunner
-from locust_llm.master.sweep import Sweep
 from locust_llm.worker.protocol import SLOT_S, SetWorkload, WorkerReport
 from locust_llm_core.model.queue_server import QueueServer, QueueTraits
 from locust_llm_core.model.replay import Replay

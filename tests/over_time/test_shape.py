@@ -4,7 +4,7 @@ from processes import read_json, run
 from runs import assert_rows_match_the_servers_log, cells
 from scripted import Server, plain
 
-from locust_llm.master.shaped import UserCourse
+from locust_llm.master.levels.shaped import UserCourse
 
 SPIKE = """
 from locust import LoadTestShape

@@ -5,10 +5,10 @@ import json
 import pytest
 from scripted import END, HEAD, Server, delta, event, response, usage
 
+from locust_llm.master.cell.phases import Timing
+from locust_llm.master.cell.runner import requests_of
 from locust_llm.master.options import RunOptions
-from locust_llm.master.phases import Timing
 from locust_llm.master.plan import UserClass, plan_curves
-from locust_llm.master.runner import requests_of
 from locust_llm_core.errors import InputError
 from locust_llm_core.runfolder.keys import Users
 

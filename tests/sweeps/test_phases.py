@@ -2,7 +2,7 @@
 
 import math
 
-from locust_llm.master.phases import AskIfEnough, CellPhases, Finish, Phase, Progress, Timing
+from locust_llm.master.cell.phases import AskIfEnough, CellPhases, Finish, Phase, Progress, Timing
 from locust_llm_core.runfolder.keys import Burst, Rate, Users
 
 

@@ -11,7 +11,7 @@ import scipy.optimize
 from processes import read_csv, read_json
 from virtual import VirtualRun
 
-from locust_llm.master.calibration import Calibration, calibration_curves
+from locust_llm.master.levels.calibration import Calibration, calibration_curves
 from locust_llm_core.model.batching_server import BatchingServer
 from locust_llm_core.model.intake import Intake
 from locust_llm_core.model.scheduler import Limits

@@ -39,7 +39,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise InputError(f"{flag('host')}: a twin models one replica. Name a single one.")
     with locust_imported():
         from locust_llm.hooks.commands.run_command import run_variants
-        from locust_llm.master.calibration import Calibration, calibration_curves
+        from locust_llm.master.levels.calibration import Calibration, calibration_curves
         from locust_llm.master.recorder import unused_folder
 
     def as_calibration(spec: "RunSpec") -> "RunSpec":

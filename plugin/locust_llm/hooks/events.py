@@ -18,7 +18,7 @@ from locust_llm.hooks.locust_spec import plan_test
 from locust_llm.hooks.progress import Terminal
 from locust_llm.hooks.signals import Signals
 from locust_llm.hooks.workers import Workers
-from locust_llm.master.manual import ManualLoad
+from locust_llm.master.levels.manual import ManualLoad
 from locust_llm.master.options import RunOptions, parse_address
 from locust_llm.master.run import Run, RunSpec
 from locust_llm_core.errors import InputError

@@ -12,18 +12,18 @@ from gevent.event import Event
 from locust_llm.analysis.process import AnalysisProcess
 from locust_llm.analysis.questions import WriteReport, WrittenReport
 from locust_llm.client.target import Target
+from locust_llm.master.cell.runner import Attempt, CellRunner
 from locust_llm.master.class_hosts import preflight_each_host
-from locust_llm.master.forecast import roughly
+from locust_llm.master.levels.forecast import roughly
+from locust_llm.master.levels.manual import ManualLoad
+from locust_llm.master.levels.shaped import ShapedLoad
+from locust_llm.master.levels.sweep import Sweep
 from locust_llm.master.links import AnalysisLink, OutputLink, WorkersLink
-from locust_llm.master.manual import ManualLoad
 from locust_llm.master.options import RunOptions
 from locust_llm.master.plan import CurveSpec
 from locust_llm.master.preflight import Preflight, run_preflight
 from locust_llm.master.recorder import Recorder, unused_folder
 from locust_llm.master.resume import carry_on
-from locust_llm.master.runner import Attempt, CellRunner
-from locust_llm.master.shaped import ShapedLoad
-from locust_llm.master.sweep import Sweep
 from locust_llm.server.checks import ServerChecks
 from locust_llm.server.launch.variants import Variant
 from locust_llm.server.scraping import Scraping

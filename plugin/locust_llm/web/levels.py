@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from locust_llm.master.levels.sweep import Sweep
 from locust_llm.master.plan import CurveSpec
 from locust_llm.master.run import Run
-from locust_llm.master.sweep import Sweep
 from locust_llm.web.form import has_turns
 from locust_llm_core.runfolder.keys import Load, describe_load
 from locust_llm_core.text import counted

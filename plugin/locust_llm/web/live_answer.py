@@ -6,8 +6,8 @@ import gevent
 import msgspec
 
 from locust_llm.analysis.questions import ChooseWindow, DescribeRun, RunView, WindowChoice
+from locust_llm.master.cell.runner import Attempt, CellRunner
 from locust_llm.master.run import Run
-from locust_llm.master.runner import Attempt, CellRunner
 from locust_llm_core.errors import RunError
 
 _EVERY_S = 0.25

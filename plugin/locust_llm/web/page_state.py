@@ -3,10 +3,10 @@
 from typing import Any
 
 from locust_llm.analysis.questions import CellResult
+from locust_llm.master.cell.runner import Attempt
+from locust_llm.master.levels.sweep import Sweep
 from locust_llm.master.options import RunOptions
 from locust_llm.master.run import Run
-from locust_llm.master.runner import Attempt
-from locust_llm.master.sweep import Sweep
 from locust_llm.web import levels
 from locust_llm.web.live_answer import LiveAnswer
 from locust_llm.web.live_figures import SAMPLES_KEPT, LiveFigures

@@ -12,12 +12,12 @@ import numpy as np
 from locust_llm_core.runfolder.keys import Rate
 from locust_llm_core.runfolder.records import CellRecord
 from locust_llm_core.slo import Limit, Slo
-from locust_llm_reports.cells.checks import widest_margin
 from locust_llm_reports.cells.intervals import mean_margin, share_margin
 from locust_llm_reports.cells.keeping_up import kept_up
 from locust_llm_reports.cells.rows import Rows, known
 from locust_llm_reports.cells.steadiness import FEWEST_REQUESTS, drift
 from locust_llm_reports.cells.throughput import Throughput
+from locust_llm_reports.cells.verdict.checks import widest_margin
 from locust_llm_reports.cells.window import Window
 
 TIGHT_MARGIN = 0.025  # half of the smallest gain that the curve rules look for

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from locust_llm_core.flags import flag
-from locust_llm_reports.cells.soak import LEAST_CHANGE
 from locust_llm_reports.cells.summary import CellSummary, Trend
+from locust_llm_reports.cells.verdict.soak import LEAST_CHANGE
 from locust_llm_reports.content import wording as say
 from locust_llm_reports.content.document import Answer, Column, Notes, ReportTable
 from locust_llm_reports.content.tables import NOTHING, filled

@@ -13,11 +13,11 @@ from locust_llm_core.runfolder.reader import RunData, read_run
 from locust_llm_core.runfolder.records import CellRecord, RunInfo
 from locust_llm_core.slo import Slo, parse_slo
 from locust_llm_core.text import counted
-from locust_llm_reports.cells.checks import check_cell
 from locust_llm_reports.cells.figures import add_figures, window_of
 from locust_llm_reports.cells.rows import Floats, Rows, known
-from locust_llm_reports.cells.soak import check_soak
 from locust_llm_reports.cells.summary import CellSummary
+from locust_llm_reports.cells.verdict.checks import check_cell
+from locust_llm_reports.cells.verdict.soak import check_soak
 from locust_llm_reports.curves.drift import Drift, apply_drift_checks
 from locust_llm_reports.diagnosis.causes import drop_advice_for_tpus, explain, explain_curves
 from locust_llm_reports.diagnosis.server_view import add_server_throughput

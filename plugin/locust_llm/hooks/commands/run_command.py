@@ -16,7 +16,7 @@ from locust_llm.hooks.dashboard import Dashboard
 from locust_llm.hooks.progress import Terminal, progress_bar
 from locust_llm.hooks.signals import Signals, hang_up
 from locust_llm.hooks.user import ProfileUser, described
-from locust_llm.master.agenda import Agenda
+from locust_llm.master.levels.agenda import Agenda
 from locust_llm.master.options import DEFAULT_PROFILES, RunCommandOptions
 from locust_llm.master.plan import plan_curves, within_context
 from locust_llm.master.recorder import folder_name, refuse_used_folder, unused_folder

@@ -8,10 +8,10 @@ from locust_llm_core.runfolder.keys import Rate, Users
 from locust_llm_core.runfolder.records import CellRecord
 from locust_llm_reports.cells.figures import window_of
 from locust_llm_reports.cells.keeping_up import falling_behind
-from locust_llm_reports.cells.reply_checks import check_replies
 from locust_llm_reports.cells.rows import Floats, Rows
 from locust_llm_reports.cells.steadiness import FEWEST_REQUESTS, drift
 from locust_llm_reports.cells.summary import CellSummary
+from locust_llm_reports.cells.verdict.reply_checks import check_replies
 from locust_llm_reports.cells.warnings import CellWarning
 from locust_llm_reports.cells.window import Window
 

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from locust_llm.analysis.questions import CellResult, ChooseWindow, SummarizeCell, WindowChoice
-from locust_llm.master.links import AnalysisLink, ServerLink, WorkersLink
-from locust_llm.master.liveness import Liveness
-from locust_llm.master.phases import (
+from locust_llm.master.cell.liveness import Liveness
+from locust_llm.master.cell.phases import (
     AskIfEnough,
     CellPhases,
     Finish,
@@ -17,6 +16,7 @@ from locust_llm.master.phases import (
     Timing,
     slot_after,
 )
+from locust_llm.master.links import AnalysisLink, ServerLink, WorkersLink
 from locust_llm.master.plan import CurveSpec
 from locust_llm.master.recorder import Recorder
 from locust_llm.worker.protocol import SetWorkload, StartCell, WorkerReport

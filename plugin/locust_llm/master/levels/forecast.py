@@ -3,10 +3,10 @@
 import math
 from dataclasses import replace
 
-from locust_llm.master.agenda import Agenda
-from locust_llm.master.phases import Timing
+from locust_llm.master.cell.phases import Timing
+from locust_llm.master.cell.runner import CellRunner, requests_of
+from locust_llm.master.levels.agenda import Agenda
 from locust_llm.master.plan import CurveSpec
-from locust_llm.master.runner import CellRunner, requests_of
 from locust_llm_core.runfolder.keys import Burst, CellKey, Load, Rate, TraceRate, Users
 
 # Until a request has ended: about the pace of a mid-sized model on an accelerator.

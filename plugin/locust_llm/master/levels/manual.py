@@ -2,9 +2,9 @@
 
 import math
 
+from locust_llm.master.cell.phases import Timing, slot_before
+from locust_llm.master.cell.runner import Attempt, CellRunner, CutShortError
 from locust_llm.master.options import RunOptions
-from locust_llm.master.phases import Timing, slot_before
-from locust_llm.master.runner import Attempt, CellRunner, CutShortError
 from locust_llm_core.errors import RunError
 from locust_llm_core.runfolder.keys import Users
 

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from locust_llm.master.agenda import Agenda
-from locust_llm.master.forecast import Forecast
+from locust_llm.master.cell.phases import Timing
+from locust_llm.master.cell.runner import Attempt, CellRunner, CutShortError
+from locust_llm.master.levels.agenda import Agenda
+from locust_llm.master.levels.forecast import Forecast
 from locust_llm.master.options import RunOptions
-from locust_llm.master.phases import Timing
 from locust_llm.master.plan import CurveSpec
-from locust_llm.master.runner import Attempt, CellRunner, CutShortError
 from locust_llm_core.errors import RunError
 from locust_llm_core.flags import flag
 from locust_llm_core.runfolder.keys import CellKey, Load, Users, describe_load

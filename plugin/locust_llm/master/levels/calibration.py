@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from locust_llm.master.cell.phases import Timing
+from locust_llm.master.cell.runner import CellRunner
+from locust_llm.master.levels.sweep import Sweep
 from locust_llm.master.options import RunOptions
-from locust_llm.master.phases import Timing
 from locust_llm.master.plan import CurveSpec
-from locust_llm.master.runner import CellRunner
-from locust_llm.master.sweep import Sweep
 from locust_llm_core.errors import RunError
 from locust_llm_core.model.twin import CHECK_PROFILE
 from locust_llm_core.runfolder.keys import Axis, Burst, Load, Rate, Users

@@ -6,10 +6,10 @@ the shape's own spawn rate says when each starts.
 
 import math
 
-from locust_llm.master.manual import ManualLoad
+from locust_llm.master.cell.phases import Timing
+from locust_llm.master.cell.runner import Attempt, CellRunner, CutShortError
+from locust_llm.master.levels.manual import ManualLoad
 from locust_llm.master.options import RunOptions
-from locust_llm.master.phases import Timing
-from locust_llm.master.runner import Attempt, CellRunner, CutShortError
 from locust_llm.worker.protocol import WorkerReport
 from locust_llm_core.runfolder.keys import Users
 

@@ -1,0 +1,1 @@
+"""What chooses the levels: a sweep, a calibration, or Locust."""

@@ -1,0 +1,1 @@
+"""The checks that raise a cell's warnings."""
