@@ -4,8 +4,10 @@
 """
 
 import math
+import multiprocessing
 import os
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 from known_servers import FAMILIES, KnownServer
@@ -123,13 +125,21 @@ def judge_beside_itself(sources):
     yield "a server beside itself gets no pick and no regression", alike
 
 
+def claims_on(server):
+    return list(judge(server))
+
+
 @pytest.mark.timeout(560)
 def test_advice_holds_on_two_hundred_servers_whose_capacity_is_known(tmp_path):
     tried, missed = defaultdict(int), defaultdict(list)
-    for number in range(FIRST_SERVER, FIRST_SERVER + SERVERS_A_FAMILY):
-        for family in FAMILIES:
-            server = KnownServer(family, number, tmp_path / f"{family}-{number}")
-            for claim, held in judge(server):
+    servers = [
+        KnownServer(family, number, tmp_path / f"{family}-{number}")
+        for number in range(FIRST_SERVER, FIRST_SERVER + SERVERS_A_FAMILY)
+        for family in FAMILIES
+    ]
+    with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
+        for server, claims in zip(servers, pool.map(claims_on, servers), strict=True):
+            for claim, held in claims:
                 tried[claim] += 1
                 if not held:
                     missed[claim].append(str(server))

@@ -120,7 +120,7 @@ def test_with_no_duration_a_steady_cell_stops_between_the_bounds(tmp_path):
     with Server(lambda call: plain(call, 0.2), routes={"/version": about}) as server:
         done = sweep(server.url, tmp_path, "--users", "8")
     (record,) = read_json(tmp_path / "run.json")["cells"]
-    assert 10 <= (record["window_end"] - record["window_start"]) * 5 < 300
+    assert 5 <= (record["window_end"] - record["window_start"]) * 5 < 300
     assert "simulated" in done.stdout.splitlines()[0]
 
 

@@ -92,7 +92,9 @@ def test_a_traces_hit_rate_comes_from_the_replies_or_the_servers_counters(url, t
     profile = "name: t\narrivals: {process: trace, path: t.jsonl}"
     output, _ = run(url, tmp_path, profile, "--model", "gemma-3-12b")
     assert "cache hits 33% (34% allowed)" in output  # 4 of 6 prompts repeat a half
-    assert "the server reached 33%" in report_with(tmp_path / "out", cached_tokens="")
+    by_counters = report_with(tmp_path / "out", cached_tokens="")
+    # The scrapes may miss a request at either end.
+    assert 25 <= int(re.search(r"the server reached (\d+)%", by_counters)[1]) <= 50
     assert "reached only 0%" in report_with(tmp_path / "out", cached_tokens=0)
 
 
