@@ -12,7 +12,7 @@ test: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m compileall -q core plugin reports  # once, and not in each process of a test
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 # make test-real URL=http://127.0.0.1:8000, and any other server of docs/workloads.md
 SERVERS := URL TOOLS_URL EMBEDDINGS_URL IMAGES_URL

@@ -137,7 +137,8 @@ def test_advice_holds_on_two_hundred_servers_whose_capacity_is_known(tmp_path):
         for number in range(FIRST_SERVER, FIRST_SERVER + SERVERS_A_FAMILY)
         for family in FAMILIES
     ]
-    with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
+    # At a low priority, so that tests in real time are not kept waiting.
+    with ProcessPoolExecutor(2, multiprocessing.get_context("fork"), os.nice, (15,)) as pool:
         for server, claims in zip(servers, pool.map(claims_on, servers), strict=True):
             for claim, held in claims:
                 tried[claim] += 1

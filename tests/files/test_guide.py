@@ -33,7 +33,9 @@ def answer(call):
     if "parcel" in call.text:
         frames = scripted.delta("stop", content="Shipping"), scripted.usage(call.tokens, 1)
         return [scripted.HEAD, 0.15, *map(scripted.event, frames), scripted.END]
-    return scripted.plain(call, ttft=0.15, gap=0)
+    steps = list(scripted.plain(call, ttft=0.05, gap=0))
+    steps.insert(3, 0.1)  # so that even a busy machine reads the first token by itself
+    return steps
 
 
 def measure(words, folder):
