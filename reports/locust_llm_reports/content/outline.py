@@ -145,7 +145,11 @@ def _context_sweeps(results: Sequence[CurveResult]) -> list[list[CurveResult]]:
 
 def _choices(comparisons: Sequence[Comparison], gate: RegressionGate | None) -> Iterator[Answer]:
     if gate:
-        yield replace(comparison.gate_answer(gate), leading=_MOST_REASONS)
+        answer = comparison.gate_answer(gate)
+        if len(answer.sentences) > _MOST_REASONS:
+            headline = f"{answer.headline} These are the first {_MOST_REASONS}; the report has all."
+            answer = replace(answer, headline=headline)
+        yield replace(answer, leading=_MOST_REASONS)
     for reference in dict.fromkeys(each.reference for each in comparisons):
         own = [each for each in comparisons if each.reference is reference]
         answer = comparison.pick(own, gate)
