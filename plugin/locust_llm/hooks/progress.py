@@ -62,7 +62,7 @@ def _describe(run: Run) -> str:
     record, bar = attempt.record, "#" * round(attempt.phases.share_done * _BAR_WIDTH)
     in_flight = sum(report.in_flight for report in run.workers.reports)
     load = "a changing load" if record.course else describe_load(record.key.load)
-    left = f"; {run.time_left} to go" if run.time_left else ""
+    left = f"; {time_left} to go" if (time_left := run.time_left) else ""
     return (
         f"[{bar:-<{_BAR_WIDTH}}] {record.profile}, {load}: "
         f"{attempt.phases.phase}, {run.workers.now() - record.started_at:.0f} s, "

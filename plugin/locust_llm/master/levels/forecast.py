@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from locust_llm.master.cell.phases import Timing
+from locust_llm.master.cell.phases import Requests, Timing
 from locust_llm.master.cell.runner import CellRunner, requests_of
 from locust_llm.master.levels.agenda import Agenda
 from locust_llm.master.plan import CurveSpec
@@ -26,6 +26,7 @@ class Forecast:
         self._runner, self._agenda, self._timing = runner, agenda, timing
         self._said_at, self._said_s = 0.0, 0.0
         self._looked_at = 0.0
+        self._requests: dict[tuple[CurveSpec, type], Requests] = {}
 
     def announce(self) -> None:
         """Say how long the whole sweep should take."""
@@ -88,13 +89,13 @@ class Forecast:
         unknown = Users(1) if curve.axis == "users" else Rate(1.0)
         load = known[len(known) * 2 // 3] if known else unknown
         cells = agenda.levels_left(curve) * 0.75
-        is_quick = requests_of(curve, load, self._timing).uniform or self._timing.duration_s
+        is_quick = self._requests_of(curve, load).uniform or self._timing.duration_s
         if agenda.starts_rough(curve) and not is_quick and not curve.finite:
             cells += max(0, _DECIDING_LEVELS - agenda.measured_again(curve))
         return cells * self._cell_s(curve, load, self._timing)
 
     def _cell_s(self, curve: CurveSpec, load: Load, timing: Timing) -> float:
-        request_s, requests = self._request_s(curve, load), requests_of(curve, load, timing)
+        request_s, requests = self._request_s(curve, load), self._requests_of(curve, load)
         if isinstance(load, Burst | TraceRate):
             return _played_s(curve, load) + request_s * requests.turns
         if requests.uniform:
@@ -113,6 +114,12 @@ class Forecast:
                 _ROUGH_REQUESTS * (request_s + requests.think_s) / load.level,
             )
         return warmup_s + window_s + request_s + _BETWEEN_CELLS_S
+
+    def _requests_of(self, curve: CurveSpec, load: Load) -> Requests:
+        """Work it out once: it reads a whole dataset, and this runs on the measuring loop."""
+        if (key := (curve, type(load))) not in self._requests:
+            self._requests[key] = requests_of(curve, load, self._timing)
+        return self._requests[key]
 
     def _usual_window_s(self, curve: CurveSpec) -> float:
         """Return the shortest window so far: a server that varies needs long ones at any level."""
