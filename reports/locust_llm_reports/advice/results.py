@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from locust_llm_core.runfolder.keys import CurveKey
 from locust_llm_core.slo import Slo, parse_slo
 from locust_llm_reports.advice.autoscaling.thresholds import Thresholds, derive_thresholds
 from locust_llm_reports.advice.capacity import (
@@ -18,6 +19,7 @@ from locust_llm_reports.advice.capacity import (
 )
 from locust_llm_reports.cells.summary import CellSummary
 from locust_llm_reports.curves.curve import Curve, group_curves, normalize
+from locust_llm_reports.curves.safety import obstacle
 from locust_llm_reports.curves.shape import CurveShape, curve_shape
 from locust_llm_reports.sources.source import Source
 
@@ -99,11 +101,21 @@ class CurveResult:
         return tuple(level for level in self.shape.next_levels if level < limit)
 
     @property
+    def on_either_axis(self) -> tuple[str, CurveKey]:
+        """What a curve of users and a curve of rates share, if they are of one workload."""
+        return self.curve.label, self.curve.key._replace(axis="users")
+
+    @property
+    def slo_is_unchecked(self) -> bool:
+        """Whether every level lacks a figure that the SLO limits, and has no other obstacle."""
+        return {obstacle(cell, self.slo) for cell in self.curve.points} == {"slo_unmeasured"}
+
+    @property
     def _only_confirms(self) -> bool:
         """Whether this is a safe rate beside a curve of users, which has the cap already."""
         if self.curve.key.axis != "rate" or self.shape.cap or not self.planned:
             return False
-        own = self.curve.label, self.curve.key._replace(axis="users")
+        own = self.on_either_axis
         curves = group_curves(c for c in self.source.cells if (c.label, c.key.curve) == own)
         return any(curve_shape(curve, self.slo).cap for curve in curves)
 

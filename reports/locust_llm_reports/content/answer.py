@@ -202,7 +202,7 @@ def _next(result: CurveResult) -> Iterator[str]:
     shape = result.shape
     if _has_drifted(result):  # more levels would be of yet another server
         return
-    if {obstacle(cell, result.slo) for cell in result.curve.points} == {"slo_unmeasured"}:
+    if result.slo_is_unchecked:
         yield _no_cap(result)  # other levels would not help
         return
     if not result.next_levels:

@@ -22,15 +22,11 @@ _UNIT_COSTS = {
 
 def deciding(results: Sequence[CurveResult]) -> list[CurveResult]:
     """Leave out a lone user beside a sweep of rates: it only shows an idle server."""
-
-    def workload(result: CurveResult) -> object:
-        return result.curve.label, result.curve.key._replace(axis="users")
-
-    swept = {workload(result) for result in results if len(result.curve.points) > 1}
+    swept = {result.on_either_axis for result in results if len(result.curve.points) > 1}
     return [
         result
         for result in results
-        if [cell.users for cell in result.curve.cells] != [1] or workload(result) not in swept
+        if [cell.users for cell in result.curve.cells] != [1] or result.on_either_axis not in swept
     ]
 
 

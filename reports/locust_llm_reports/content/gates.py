@@ -156,8 +156,8 @@ def _regression(gate: RegressionGate, sources: Sequence[Source]) -> Gate:
 def _slo(result: CurveResult) -> Gate:
     subject, level = say.subject(result), result.shape.highest_within_slo
     if result.misses_gate or level is None:
-        unknown = {obstacle(cell, result.slo) for cell in result.curve.points} == {"slo_unmeasured"}
-        message = f"No level {'could be checked against' if unknown else 'meets'} {result.slo}."
+        verb = "could be checked against" if result.slo_is_unchecked else "meets"
+        message = f"No level {verb} {result.slo}."
         return Gate("slo", subject, "failed", message, [*_misses(result)])
     load = say.load(level, result.curve.unit)
     return Gate("slo", subject, "passed", f"The highest level that meets {result.slo} is {load}.")

@@ -51,8 +51,7 @@ def one_for_each_workload(results: Sequence[CurveResult]) -> list[CurveResult]:
 
     rivals: dict[object, list[CurveResult]] = {}
     for result in results:
-        place = result.curve.label, result.curve.key._replace(axis="users")
-        rivals.setdefault(place, []).append(result)
+        rivals.setdefault(result.on_either_axis, []).append(result)
     return [max(each, key=worth) for each in rivals.values()]
 
 
